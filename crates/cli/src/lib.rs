@@ -1,0 +1,1 @@
+//! MapReduce jobs and stateful streams, on a laptop or on Kubernetes.

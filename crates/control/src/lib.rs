@@ -1,0 +1,1 @@
+//! The actor that drives a coordinator, and its HTTP server.

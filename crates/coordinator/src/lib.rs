@@ -1,0 +1,1 @@
+//! Pure state machines that lease work to workers.

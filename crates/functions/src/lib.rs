@@ -1,0 +1,1 @@
+//! Hosts for command and Python functions.

@@ -1,0 +1,1 @@
+//! Listing, splitting and unpacking input files, and cutting them into lines.

@@ -1,0 +1,1 @@
+//! Messages between workers and their coordinator.

@@ -1,0 +1,1 @@
+//! The sorted-run format: writer, reader, external sort and merge.

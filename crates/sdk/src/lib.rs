@@ -1,0 +1,1 @@
+//! The Rust function API, and the built-in functions written on it.

@@ -1,0 +1,1 @@
+//! Slate cache, manifests and compaction.

@@ -1,0 +1,1 @@
+//! One object-store interface over S3 and a local folder.

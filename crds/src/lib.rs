@@ -1,0 +1,1 @@
+//! The MapReduceJob and StreamJob resource types.

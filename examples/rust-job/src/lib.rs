@@ -1,0 +1,1 @@
+//! An example worker with functions written in Rust.

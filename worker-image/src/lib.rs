@@ -1,0 +1,1 @@
+//! The Slatemill worker, as a library and a binary.
