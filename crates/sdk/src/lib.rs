@@ -1,1 +1,16 @@
 //! The Rust function API, and the built-in functions written on it.
+//!
+//! Put functions in a [`Registry`] and hand it to `slatemill_worker::main`. A job then names them with
+//! `rust:`. This crate does no I/O and starts no threads.
+
+mod args;
+pub mod batch;
+mod counters;
+mod error;
+mod registry;
+pub mod stream;
+
+pub use args::Args;
+pub use counters::Counters;
+pub use error::{Error, Result, quote};
+pub use registry::Registry;

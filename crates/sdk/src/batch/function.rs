@@ -1,0 +1,128 @@
+//! The traits that every form of batch function implements, and how to register one.
+
+use super::{Lines, Output, Sorted, Values};
+use crate::{Args, Registry, Result};
+
+/// A map function. One is built for each attempt at a task.
+///
+/// It gets [`begin_file`](Self::begin_file) and then that file's records, for each file of the split, and
+/// last [`finish`](Self::finish). When an attempt fails or is cancelled, it is dropped without `finish`.
+pub trait Mapper {
+    /// Maps one line, without its line end; or, under `format: wholeFile`, one file's content.
+    fn map(&mut self, record: &[u8], out: &mut Output<'_>) -> Result;
+
+    /// Maps a block of lines. Override it to work on the block as a whole.
+    fn map_lines(&mut self, lines: Lines<'_>, out: &mut Output<'_>) -> Result {
+        lines.enumerate().try_for_each(|(index, line)| self.map(line, out).map_err(|error| error.at(index)))
+    }
+
+    /// Called before a file's first record. [`Output::file`] already names that file.
+    fn begin_file(&mut self, _out: &mut Output<'_>) -> Result {
+        Ok(())
+    }
+
+    /// Called after the split's last record.
+    fn finish(&mut self, _out: &mut Output<'_>) -> Result {
+        Ok(())
+    }
+}
+
+/// Merges two integer values of one key, or gives `None` if the result does not fit.
+pub type Fold = fn(i64, i64) -> Option<i64>;
+
+/// A reduce or combine function. One is built for each attempt at a task.
+///
+/// One may also be built only to ask for [`fold`](Self::fold) and [`sorts_values`](Self::sorts_values), so
+/// building should be cheap.
+pub trait Reducer {
+    /// Reduces one key's values. Those left unread are skipped.
+    fn reduce(&mut self, key: &[u8], values: &mut Values<'_, '_>, out: &mut Output<'_>) -> Result;
+
+    /// Reduces a whole sorted stream, and has written all of its output when it returns. A reducer gets one
+    /// call; a combiner gets one for each buffer of map output. Override it to work on blocks.
+    fn reduce_all(&mut self, input: &mut Sorted<'_>, out: &mut Output<'_>) -> Result {
+        input.for_each_group(|key, values| self.reduce(key, values, out))
+    }
+
+    /// Lets a combiner merge integer values in a hash table, with no sort and no call to `reduce`.
+    ///
+    /// The fold must be commutative and associative, and `reduce` must emit the key with that same result.
+    /// Values that are not plain 64-bit integers still go to `reduce`.
+    fn fold(&self) -> Option<Fold> {
+        None
+    }
+
+    /// Asks for each key's values in byte order, in place of input order.
+    fn sorts_values(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone)]
+struct Closure<F>(F);
+
+impl<F: FnMut(&[u8], &mut Output<'_>) -> Result> Mapper for Closure<F> {
+    #[inline]
+    fn map(&mut self, record: &[u8], out: &mut Output<'_>) -> Result {
+        self.0(record, out)
+    }
+}
+
+impl<F: FnMut(&[u8], &mut Values<'_, '_>, &mut Output<'_>) -> Result> Reducer for Closure<F> {
+    #[inline]
+    fn reduce(&mut self, key: &[u8], values: &mut Values<'_, '_>, out: &mut Output<'_>) -> Result {
+        self.0(key, values, out)
+    }
+}
+
+impl Registry {
+    /// Adds a batch map function that takes no `args`.
+    #[must_use]
+    pub fn map<F>(self, name: &str, map: F) -> Self
+    where
+        F: FnMut(&[u8], &mut Output<'_>) -> Result + Clone + Send + Sync + 'static,
+    {
+        self.mapper(name, move |_| Ok(Closure(map.clone())))
+    }
+
+    /// Adds a reduce or combine function that takes no `args`.
+    #[must_use]
+    pub fn reduce<F>(self, name: &str, reduce: F) -> Self
+    where
+        F: FnMut(&[u8], &mut Values<'_, '_>, &mut Output<'_>) -> Result + Clone + Send + Sync + 'static,
+    {
+        self.reducer(name, move |_| Ok(Closure(reduce.clone())))
+    }
+
+    /// Adds a batch map function that is built from its `args`.
+    #[must_use]
+    pub fn mapper<M: Mapper + 'static>(
+        mut self,
+        name: &str,
+        build: impl Fn(&mut Args) -> Result<M> + Send + Sync + 'static,
+    ) -> Self {
+        self.mappers.insert(name, move |args| Ok(Box::new(build(args)?)));
+        self
+    }
+
+    /// Adds a reduce or combine function that is built from its `args`.
+    #[must_use]
+    pub fn reducer<R: Reducer + 'static>(
+        mut self,
+        name: &str,
+        build: impl Fn(&mut Args) -> Result<R> + Send + Sync + 'static,
+    ) -> Self {
+        self.reducers.insert(name, move |args| Ok(Box::new(build(args)?)));
+        self
+    }
+
+    /// Builds the batch map function of this name.
+    pub fn build_mapper(&self, name: &str, args: Args) -> Result<Box<dyn Mapper>> {
+        self.mappers.build("map", name, args)
+    }
+
+    /// Builds the reduce or combine function of this name.
+    pub fn build_reducer(&self, name: &str, args: Args) -> Result<Box<dyn Reducer>> {
+        self.reducers.build("reduce", name, args)
+    }
+}

@@ -1,0 +1,86 @@
+//! What a function returns when it fails.
+
+use std::fmt;
+
+/// The result of a function.
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+/// A function's failure. Any standard error converts into one with `?`.
+#[derive(Debug)]
+pub struct Error(Box<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    message: String,
+    origin: Origin,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Origin {
+    Unknown,
+    Record(usize),
+    /// Found after the call that caused it had returned, so the current record is not to blame.
+    Earlier,
+}
+
+impl Error {
+    /// An error with this message, which should name the thing, the cause and the mend.
+    #[cold]
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self(Box::new(Inner { message: message.to_string(), origin: Origin::Unknown }))
+    }
+
+    pub(crate) fn belated(mut self) -> Self {
+        self.0.origin = Origin::Earlier;
+        self
+    }
+
+    /// Blames a record of the batch in hand, counted from 0, so that its line can be named.
+    #[must_use]
+    pub fn at(mut self, record: usize) -> Self {
+        if matches!(self.0.origin, Origin::Unknown) {
+            self.0.origin = Origin::Record(record);
+        }
+        self
+    }
+
+    /// The record that [`Error::at`] blamed.
+    pub fn record(&self) -> Option<usize> {
+        match self.0.origin {
+            Origin::Record(record) => Some(record),
+            Origin::Unknown | Origin::Earlier => None,
+        }
+    }
+
+    /// Puts `context` and a colon before the message.
+    #[must_use]
+    pub fn context(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+// `Error` is not itself a `std::error::Error`: that would clash with this conversion.
+impl<E: std::error::Error> From<E> for Error {
+    #[cold]
+    fn from(error: E) -> Self {
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            message = format!("{message}: {cause}");
+        }
+        Self::new(message)
+    }
+}
+
+/// A user's bytes as they should appear in a message: quoted, escaped and cut short.
+pub fn quote(bytes: &[u8]) -> String {
+    const LONGEST: usize = 80;
+    let more = if bytes.len() > LONGEST { "..." } else { "" };
+    format!("{:?}{more}", String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST)]))
+}

@@ -1,1 +1,0 @@
-//! An example worker with functions written in Rust.
