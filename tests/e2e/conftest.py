@@ -1,0 +1,87 @@
+"""Fixtures: `local`, `cluster`, and `site`, with which a test runs once on each."""
+
+import os
+import subprocess
+from contextlib import closing, suppress
+from urllib.request import urlopen
+
+import pytest
+
+from sites import wait_for
+from sites.cluster import ClusterSite
+from sites.files import Bucket
+from sites.kubernetes import Api, cluster_environment, s3_client
+from sites.local import LocalSite, free_address
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Gives every test a stage, so that none can be left out of them all."""
+    for item in items:
+        on_cluster = "api" in item.fixturenames or item.get_closest_marker("cluster")
+        item.add_marker("cluster" if on_cluster else "local")
+
+
+@pytest.fixture
+def local(tmp_path):
+    with closing(LocalSite(tmp_path)) as site:
+        yield site
+
+
+@pytest.fixture
+def cluster(api, s3):
+    with closing(ClusterSite(api, s3)) as site:
+        yield site
+
+
+@pytest.fixture(params=["local", pytest.param("cluster", marks=pytest.mark.cluster)])
+def site(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def api(tmp_path_factory):
+    os.environ.update(cluster_environment())
+    with closing(Api(tmp_path_factory.mktemp("api"))) as api:
+        yield api
+
+
+@pytest.fixture(scope="session")
+def s3(api):
+    """A client of the chart's MinIO."""
+    return s3_client(os.environ)
+
+
+@pytest.fixture(scope="session")
+def own_minio(tmp_path_factory):
+    """A MinIO on loopback, as the variables that reach it."""
+    home, address = tmp_path_factory.mktemp("minio"), free_address()
+    user, password = "tests", os.urandom(16).hex()
+    env = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "HOME": str(home)}
+    env |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off", "PATH": os.environ["PATH"]}
+
+    def is_ready():
+        with suppress(OSError), urlopen(f"http://{address}/minio/health/cluster"):
+            return True
+
+    words = ["minio", "server", "--quiet", "--address", address, home / "objects"]
+    with subprocess.Popen(words, env=env) as server:
+        try:
+            wait_for(is_ready, "MinIO")
+            yield {
+                "AWS_ENDPOINT_URL": f"http://{address}",
+                "AWS_REGION": "us-east-1",
+                "AWS_ACCESS_KEY_ID": user,
+                "AWS_SECRET_ACCESS_KEY": password,
+            }
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def local_bucket(local, own_minio):
+    """An empty bucket that `local`'s jobs can reach."""
+    local.env |= own_minio
+    return Bucket.create(s3_client(own_minio))

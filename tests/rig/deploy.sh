@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# Puts Slatemill on the test cluster: the images, from binaries already built, and the chart.
+
+# build_target FOLDER TARGET IMAGE PROGRAM...
+# Builds a target of FOLDER/Dockerfile around these programs, in place of its compiling stage.
+build_target() {
+  local context=$STATE/context program
+  rm -rf "$context"
+  mkdir -p "$context/prebuilt"
+  for program in "${@:4}"; do
+    [[ -x $program ]] || die "$program is missing; build it with 'tests/cluster build'"
+    install -m 755 "$program" "$context/prebuilt/"
+  done
+  say "building $3"
+  build_image --file "$REPO/$1/Dockerfile" --target "$2" --build-arg BINARIES=prebuilt --tag "$3" "$context"
+  rm -r "$context"
+}
+
+# All that needs no binary of ours, so that it can run beside the compiler.
+prepare_images() {
+  prepare_base_image
+  build_target worker-image runtime localhost/slatemill-runtime:dev
+  build_target worker-image minio localhost/slatemill-minio:dev "$CACHE"/tools/bin/{minio,mc}
+  load_images localhost/slatemill-{runtime,minio}:dev
+  touch "$STATE/images-prepared"
+}
+
+load_our_images() {
+  local bin
+  bin=$(binaries_folder)
+  [[ -e $STATE/images-prepared ]] || prepare_images
+  build_target worker-image worker localhost/slatemill-worker:dev "$bin/slatemill-worker"
+  build_target worker-image operator localhost/slatemill-operator:dev "$bin/slatemill-operator"
+  build_target examples/rust-job job localhost/rust-job:dev "$bin/rust-job"
+  load_images localhost/slatemill-{worker,operator}:dev localhost/rust-job:dev
+}
+
+install_chart() {
+  say "installing the chart"
+  kubectl apply --filename - >/dev/null <<YAML
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: slatemill
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: minio-for-tests, namespace: slatemill}
+spec:
+  type: NodePort
+  selector: {app.kubernetes.io/component: minio}
+  ports: [{port: 9000, nodePort: $S3_NODE_PORT}]
+YAML
+  # The image's name has not changed, so only a new pod picks up the new binary.
+  kubectl --namespace slatemill delete pod --selector app.kubernetes.io/component=operator >/dev/null
+  helm upgrade --install slatemill "$REPO/charts/slatemill" --namespace slatemill \
+    --values "$RIG/values.yaml" --wait --timeout 3m >/dev/null
+  wait_for MinIO curl --fail --max-time 2 "http://127.0.0.1:$S3_PORT/minio/health/ready"
+}
+
+print_environment() {
+  local key
+  printf 'export PATH=%q:"%s"\n' "$CACHE/tools/bin:$CACHE/venv/bin" "\$PATH"
+  printf 'export %s=%q\n' KUBECONFIG "$KUBECONFIG" AWS_ENDPOINT_URL "http://127.0.0.1:$S3_PORT" \
+    AWS_REGION us-east-1 AWS_EC2_METADATA_DISABLED true
+  for key in AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY; do
+    printf 'export %s=%q\n' $key "$(kubectl --namespace slatemill get secret slatemill-minio \
+      --ignore-not-found --output "go-template={{.data.$key | base64decode}}")"
+  done
+}

@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# Installs what the tests need: programs and Python packages into the cache, and Debian packages.
+
+# conda_install FOLDER PACKAGE...
+conda_install() {
+  local prefix=$CACHE/$1 wanted=${*:2}
+  [[ $(cat "$prefix/.installed" 2>/dev/null) != "$wanted" ]] || return 0
+  has micromamba || die "micromamba is missing, and the test tools come from conda-forge." \
+    "Install it (brew install micromamba, or as mamba.readthedocs.io describes) and run this again"
+  say "installing $wanted"
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${@:2}"
+  echo "$wanted" >"$prefix/.installed"
+}
+
+apt_install() {
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "installing ${missing[*]}"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_programs() {
+  conda_install tools kubernetes-client=1.34.3 kubernetes-helm=4.2.0 minio-server=2025.01.20.14.49.07 \
+    minio-client=2025.08.13.08.35.41 shellcheck=0.11.0 actionlint=1.7.12
+}
+
+install_python_packages() {
+  local venv=$CACHE/venv wanted=$REPO/tests/requirements.txt
+  ! cmp --silent "$wanted" "$venv/.installed" || return 0
+  say "installing Python packages"
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv" || die "the tests need Python 3.11 or later, with venv"
+  "$venv/bin/pip" install --quiet --requirement "$wanted"
+  cp "$wanted" "$venv/.installed"
+}

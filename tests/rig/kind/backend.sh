@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# The test cluster on kind. Not yet run: it was written on a host with no Docker engine.
+
+install_backend() { :; }
+
+start_nodes() {
+  kind create cluster --config "$RIG/kind/cluster.yaml" --kubeconfig "$KUBECONFIG"
+  docker build --quiet --tag localhost/busybox:dev - <<<"FROM busybox:1.37"
+  load_images localhost/busybox:dev
+}
+
+remove_nodes() { kind delete cluster --name slatemill --kubeconfig "$KUBECONFIG"; }
+
+node_name() { if (($1 == 1)); then echo slatemill-worker; else echo "slatemill-worker$1"; fi; }
+node_ctr() { docker exec --interactive "$(node_name "$1")" ctr --namespace k8s.io "${@:2}"; }
+in_cluster() { docker exec --interactive slatemill-control-plane "$@"; }
+crash_node() { docker kill "$(node_name "$1")"; }
+boot_node() { docker start "$(node_name "$1")"; }
+cut_node() { docker network disconnect kind "$(node_name "$1")"; }
+heal_node() { docker network connect kind "$(node_name "$1")"; }
+
+prepare_base_image() { :; }
+build_image() { docker build --quiet "$@"; }
+load_images() { kind load docker-image --name slatemill "$@"; }

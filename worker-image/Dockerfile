@@ -1,0 +1,57 @@
+# Slatemill's images. From the repository root:
+#
+#   docker build -f worker-image/Dockerfile --target worker   -t localhost/slatemill-worker:dev .
+#   docker build -f worker-image/Dockerfile --target operator -t localhost/slatemill-operator:dev .
+#   docker build -f worker-image/Dockerfile --target minio    -t localhost/slatemill-minio:dev .
+
+# Any image with apt.
+ARG BASE=debian:bookworm-slim
+# "source" builds the programs here; "prebuilt" takes them from the context's prebuilt/ folder.
+ARG BINARIES=source
+
+FROM rust:1.95-bookworm AS slatemill-source
+WORKDIR /src
+COPY . .
+# Static, because an init container copies the worker into users' images, whatever their libc.
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
+    target=$(rustc --print host-tuple) \
+    && RUSTFLAGS=-Ctarget-feature=+crt-static cargo build --release --locked --target "$target" \
+        --package slatemill-worker --package slatemill-operator \
+    && install -D -t /out "target/$target/release/slatemill-worker" "target/$target/release/slatemill-operator"
+
+FROM mambaorg/micromamba:2 AS minio-source
+USER root
+RUN micromamba create --yes --prefix /opt/minio --channel conda-forge minio-server minio-client \
+    && install -D -t /out /opt/minio/bin/minio /opt/minio/bin/mc
+
+FROM scratch AS slatemill-prebuilt
+COPY prebuilt/ /out/
+
+FROM scratch AS minio-prebuilt
+COPY prebuilt/ /out/
+
+FROM slatemill-${BINARIES} AS slatemill-binaries
+
+FROM minio-${BINARIES} AS minio-binaries
+
+FROM ${BASE} AS runtime
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ca-certificates python3 \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt/* \
+    && useradd --uid 65532 --no-create-home --home-dir /tmp slatemill
+
+# For trials: the chart runs it unless told of a real bucket.
+FROM ${BASE} AS minio
+COPY --from=minio-binaries /out/minio /out/mc /usr/local/bin/
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/minio"]
+
+FROM ${BASE} AS operator
+COPY --from=slatemill-binaries /out/slatemill-operator /usr/local/bin/
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/slatemill-operator"]
+
+FROM runtime AS worker
+COPY --from=slatemill-binaries /out/slatemill-worker /usr/local/bin/
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/slatemill-worker"]
