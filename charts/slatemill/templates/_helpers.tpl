@@ -1,0 +1,51 @@
+{{/* These two take (list $ COMPONENT). */}}
+{{- define "slatemill.selector" -}}
+app.kubernetes.io/name: slatemill
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "slatemill.labels" -}}
+{{ include "slatemill.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end }}
+
+{{/* What both pods' specs share. Takes (list $ COMPONENT_VALUES). */}}
+{{- define "slatemill.pod" -}}
+enableServiceLinks: false
+imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
+nodeSelector: {{ toJson (last .).nodeSelector }}
+tolerations: {{ toJson (last .).tolerations }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* What both containers share. Takes (list $ COMPONENT_VALUES). */}}
+{{- define "slatemill.container" -}}
+image: {{ (last .).image | quote }}
+imagePullPolicy: {{ (first .).Values.imagePullPolicy }}
+resources: {{ toJson (last .).resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* The jobs' default storage, as JSON. */}}
+{{- define "slatemill.storage" -}}
+{{- $storage := deepCopy .Values.storage }}
+{{- if .Values.minio.enabled }}
+  {{- if or $storage.endpoint $storage.credentialsSecret }}
+    {{- fail "storage.endpoint and storage.credentialsSecret describe a store of your own, but the bundled MinIO is on: set minio.enabled=false" }}
+  {{- end }}
+  {{- $_ := set $storage "endpoint" (printf "http://%s-minio.%s.svc:9000" .Release.Name .Release.Namespace) }}
+  {{- $_ = set $storage "credentialsSecret" (printf "%s-minio" .Release.Name) }}
+  {{- $_ = set $storage "bucket" ($storage.bucket | default "slatemill") }}
+{{- end }}
+{{- toJson $storage }}
+{{- end }}

@@ -1,0 +1,50 @@
+# The default images are the ones that worker-image/Dockerfile builds; see docs/install.md.
+
+# For the operator, the workers and MinIO.
+imagePullPolicy: IfNotPresent
+# For the operator and MinIO. Workers take theirs from their service account or podTemplate.
+imagePullSecrets: []
+
+operator:
+  image: localhost/slatemill-operator:dev
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+
+worker:
+  # For jobs that name no image, and the source of the worker binary for those that do.
+  image: localhost/slatemill-worker:dev
+  # Set in every worker, as in a container.
+  env: []
+
+# What a job gets for each field of spec.storage that it leaves out.
+storage:
+  # Empty: the bundled MinIO or, without it, AWS.
+  endpoint: ""
+  # Where bare paths point. Empty: "slatemill" in the bundled MinIO or, without it, none.
+  bucket: ""
+  region: us-east-1
+  # In each job's namespace, with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  # Empty: the bundled MinIO's or, without it, the pod's own identity.
+  credentialsSecret: ""
+
+# One MinIO pod for trials, seeded with examples/data. Turn it off to use a real bucket.
+minio:
+  enabled: true
+  # Needs minio, mc and sh.
+  image: localhost/slatemill-minio:dev
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  persistence:
+    # Without it, the bucket's contents go with the pod. The claim outlives `helm uninstall`.
+    enabled: false
+    size: 10Gi
+    # Empty: the cluster's default.
+    storageClass: ""
+
+# The namespaces that get the bundled MinIO's Secret. Each must exist.
+jobNamespaces: [default]
