@@ -1,0 +1,267 @@
+//! When an epoch ends, when the next begins, and what each worker is told.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use slatemill_crds::stream::{Epoch, Lease};
+use slatemill_protocol::stream::{Activity, Assignment, Ending, Member, Order, Report};
+use slatemill_protocol::{Blame, WorkerId};
+
+use super::{StreamCoordinator, later};
+use crate::summary::{finish, notice, warning};
+use crate::{Effect, Loss};
+
+/// How long workers that are ready wait for the rest, before an epoch begins without those.
+const GATHERING: Duration = Duration::from_secs(1);
+/// How long an epoch may take over its last checkpoint. It is less than a pod's grace period.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(25);
+
+impl StreamCoordinator {
+    /// Takes a worker's word on how the latest epoch ended. Several may give theirs, in any order.
+    pub(super) fn conclude(&mut self, worker: &WorkerId, ending: Ending) {
+        let first = self.holds_lease(worker);
+        match ending {
+            Ending::Revoked | Ending::Drained => {}
+            // An edit may have given the job more to read.
+            Ending::Finished if !first || self.is_outdated(worker) => {}
+            Ending::Finished => {
+                self.health.prove();
+                let message = "every source is read, and every sink is published".into();
+                self.effects.push(finish(&mut self.status.common, Ok(message), self.now));
+            }
+            Ending::PeerLost { peer, cause } if first => {
+                self.health.strike(self.now);
+                self.note_loss(format!("{worker} lost {peer}: {cause}"));
+                if self.health.keeps_failing() {
+                    self.dismiss(&peer);
+                }
+            }
+            Ending::PeerLost { .. } => {}
+            // An edit may have mended what an older worker tripped on.
+            Ending::Failed(_) if self.is_outdated(worker) => {}
+            Ending::Failed(failure) => {
+                if first {
+                    self.health.strike(self.now);
+                }
+                self.health.record_failure(&failure);
+                // A new pod picks up a mended Secret, and has an empty scratch disk.
+                if self.health.keeps_failing()
+                    && matches!(failure.blame, Blame::StoreRefused | Blame::Attempt)
+                {
+                    self.dismiss(worker);
+                }
+            }
+        }
+        if first {
+            self.end_epoch();
+        }
+    }
+
+    pub(super) fn lose(&mut self, worker: &WorkerId, loss: Loss) {
+        let holder = self.holds_lease(worker);
+        match loss {
+            Loss::Crashed(how) => {
+                if holder {
+                    self.health.strike(self.now);
+                }
+                if self.roster.report(worker).is_some() || holder {
+                    self.note_loss(format!("{worker} crashed: {how}"));
+                }
+            }
+            Loss::Disrupted if holder => {
+                self.effects.push(warning("WorkerLost", &format!("{worker} is gone")))
+            }
+            Loss::Disrupted => {}
+        }
+        self.forget(worker);
+    }
+
+    pub(super) fn expire_leases(&mut self) {
+        for worker in self.roster.silent(self.lease_duration(), self.now) {
+            if self.holds_lease(&worker) {
+                self.health.strike(self.now);
+                self.note_loss(format!("{worker} was silent for {}", self.job.spec.common.lease_duration));
+            }
+            self.dismiss(&worker);
+            self.forget(&worker);
+        }
+    }
+
+    fn note_loss(&mut self, message: String) {
+        self.effects.push(warning("WorkerLost", &message));
+        self.health.record_loss(message);
+    }
+
+    fn forget(&mut self, worker: &WorkerId) {
+        if self.holds_lease(worker) {
+            self.end_epoch();
+        }
+        if let Some(ticket) = self.roster.forget(worker) {
+            self.reply(ticket, Order::Rest(String::new()));
+        }
+    }
+
+    fn dismiss(&mut self, worker: &WorkerId) {
+        if self.roster.dismiss(worker) {
+            self.effects.push(Effect::Dismiss(worker.clone()));
+        }
+    }
+
+    pub(super) fn end_epoch(&mut self) {
+        self.status.leases.clear();
+        self.draining_since = None;
+        self.flowing_since = None;
+    }
+
+    /// Brings the leases in line with the spec, the workers and the time.
+    pub(super) fn steer(&mut self) {
+        let due = |time: Option<Timestamp>| time.is_some_and(|time| time <= self.now);
+        let (deletion_overdue, drain_overdue) = (due(self.deletion_deadline()), due(self.drain_deadline()));
+        if deletion_overdue && self.must_publish() {
+            let path = self.job.state_path();
+            let message = format!(
+                "the last checkpoint under {path} may not be published; a new job may repeat its work"
+            );
+            self.effects.push(warning("PublishAbandoned", &message));
+            self.deletion_abandoned = true;
+        }
+        if deletion_overdue || drain_overdue || self.holder_has_declined() {
+            self.end_epoch();
+        }
+        if self.is_live() { self.watch_epoch() } else { self.rest() }
+    }
+
+    /// Whether a holder was told to exit before it could join.
+    fn holder_has_declined(&self) -> bool {
+        let declines = |report: &Report| report.leaving && matches!(report.activity, Activity::Idle(_));
+        self.roster.reports().any(|(worker, report)| declines(report) && self.holds_lease(worker))
+    }
+
+    fn watch_epoch(&mut self) {
+        let leader = self.leader().and_then(|leader| self.roster.report(&leader));
+        if let Some(Activity::Running { epoch, flowing: true, .. }) = leader.map(|report| &report.activity)
+            && *epoch == self.status.epoch
+        {
+            let since = *self.flowing_since.get_or_insert(self.now);
+            if self.health.proven_at(since).is_some_and(|time| time <= self.now) {
+                self.health.prove();
+            }
+        }
+        let losing_a_holder = (self.roster.reports())
+            .any(|(worker, report)| (report.leaving || self.is_outdated(worker)) && self.holds_lease(worker));
+        let gaining_one = self.next_epoch_at().is_some_and(|time| time <= self.now);
+        if losing_a_holder || gaining_one || !self.should_run() {
+            self.draining_since.get_or_insert(self.now);
+        }
+    }
+
+    fn rest(&mut self) {
+        let last = self.checkpoint();
+        if let Some(checkpoint) = &mut self.status.checkpoint {
+            checkpoint.published |= self.roster.reports().any(|(_, report)| report.published == last);
+        }
+        let outdated: Vec<_> = self
+            .roster
+            .reports()
+            .map(|(worker, _)| worker)
+            .filter(|w| self.is_outdated(w))
+            .cloned()
+            .collect();
+        outdated.iter().for_each(|worker| self.dismiss(worker));
+        if self.next_epoch_at().is_some_and(|time| time <= self.now) {
+            self.begin_epoch();
+        }
+    }
+
+    fn is_outdated(&self, worker: &WorkerId) -> bool {
+        self.roster.report(worker).is_some_and(|report| report.generation < self.status.worker_generation)
+    }
+
+    /// How many holders the next epoch should have.
+    fn wanted(&self) -> usize {
+        if self.must_publish() {
+            1
+        } else if self.should_run() && !self.health.is_halted() {
+            self.job.spec.common.workers.min(self.job.spec.shards) as usize
+        } else {
+            0
+        }
+    }
+
+    /// When the workers that are waiting should get shards, whether by a first epoch or by one with more members.
+    pub(super) fn next_epoch_at(&self) -> Option<Timestamp> {
+        let vacancies =
+            self.wanted().checked_sub(self.status.leases.len()).filter(|vacancies| *vacancies > 0)?;
+        let spare =
+            self.roster.available(self.status.worker_generation).filter(|(w, _)| !self.holds_lease(w));
+        let since: Vec<_> = spare.map(|(_, since)| since).collect();
+        let first = *since.iter().min()?;
+        let gathered = if since.len() >= vacancies { first } else { later(first, GATHERING) };
+        Some(gathered.max(self.health.retry_at()))
+    }
+
+    pub(super) fn drain_deadline(&self) -> Option<Timestamp> {
+        self.draining_since.map(|since| later(since, DRAIN_DEADLINE))
+    }
+
+    fn begin_epoch(&mut self) {
+        let holders: Vec<_> =
+            self.roster.available(self.status.worker_generation).take(self.wanted()).collect();
+        let epoch = Epoch(self.status.epoch.0 + 1);
+        let lease = |(index, (holder, _)): (usize, &(&WorkerId, _))| {
+            let shards = share(self.job.spec.shards, index, holders.len());
+            let shards = format!("{}-{}", shards.start, shards.end - 1);
+            Lease { shards, epoch, holder: holder.0.clone(), acquire_time: Time(self.now) }
+        };
+        self.status.leases = holders.iter().enumerate().map(lease).collect();
+        self.status.epoch = epoch;
+        self.draining_since = self.must_publish().then_some(self.now);
+        let from =
+            self.checkpoint().map_or(String::new(), |last| format!(", from checkpoint {}", last.number));
+        self.effects
+            .push(notice("EpochBegan", format!("epoch {epoch} began on {} worker(s){from}", holders.len())));
+    }
+
+    /// What a worker should do, and whether that is news to it.
+    pub(super) fn order_for(&self, worker: &WorkerId, report: &Report) -> (Order, bool) {
+        let rest = || Order::Rest(self.status.common.message.clone());
+        let holder = self.holds_lease(worker);
+        match report.activity {
+            Activity::Running { epoch, draining, .. } if holder && epoch == self.status.epoch => {
+                let drain =
+                    self.draining_since.is_some() && !draining && self.leader().as_ref() == Some(worker);
+                if drain { (Order::Drain, true) } else { (Order::Continue, false) }
+            }
+            Activity::Running { .. } | Activity::Ended(_) => (rest(), true),
+            Activity::Idle(_) if holder => match self.assignment() {
+                Some(assignment) => (Order::Begin(assignment), true),
+                None => (Order::Continue, false),
+            },
+            Activity::Idle(_) => (rest(), report.leaving || report.checkpoint != self.checkpoint()),
+        }
+    }
+
+    /// The live epoch's members, once this coordinator has heard from them all.
+    fn assignment(&self) -> Option<Assignment> {
+        let leases = &self.status.leases;
+        let member = |(index, lease): (usize, &Lease)| {
+            let name = WorkerId(lease.holder.clone());
+            let &Report { address, threads, .. } = self.roster.report(&name)?;
+            Some(Member { name, address, threads, shards: share(self.job.spec.shards, index, leases.len()) })
+        };
+        Some(Assignment {
+            epoch: self.status.epoch,
+            members: leases.iter().enumerate().map(member).collect::<Option<_>>()?,
+            secret: self.roster.report(&self.leader()?)?.secret,
+            drain: self.draining_since.is_some(),
+        })
+    }
+}
+
+/// The shards of one of so many holders.
+fn share(shards: u32, index: usize, holders: usize) -> Range<u32> {
+    let bound = |index: usize| (shards as usize * index / holders) as u32;
+    bound(index)..bound(index + 1)
+}

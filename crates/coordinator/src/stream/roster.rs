@@ -1,0 +1,129 @@
+//! The workers that a coordinator has heard from. None of this is in status.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use slatemill_protocol::WorkerId;
+use slatemill_protocol::stream::{Activity, Outcome, Report};
+
+use super::later;
+use crate::Ticket;
+
+#[derive(Default)]
+pub(super) struct Roster {
+    workers: BTreeMap<WorkerId, Entry>,
+}
+
+struct Entry {
+    heard: Timestamp,
+    /// Absent for a holder that this coordinator knows only from status.
+    report: Option<Report>,
+    /// Its report's ticket, until that is answered.
+    ticket: Option<Ticket>,
+    idle_since: Option<Timestamp>,
+    dismissed: bool,
+}
+
+impl Entry {
+    fn new(now: Timestamp) -> Self {
+        Self { heard: now, report: None, ticket: None, idle_since: None, dismissed: false }
+    }
+}
+
+impl Roster {
+    pub fn of(holders: impl Iterator<Item = WorkerId>, now: Timestamp) -> Self {
+        Self { workers: holders.map(|holder| (holder, Entry::new(now))).collect() }
+    }
+
+    /// Files a report. Gives the outcome in it, if that is news, and a ticket that no longer stands for the worker.
+    pub fn hear(
+        &mut self,
+        worker: &WorkerId,
+        ticket: Ticket,
+        report: Report,
+        now: Timestamp,
+    ) -> (Option<Outcome>, Option<Ticket>) {
+        let entry = self.workers.entry(worker.clone()).or_insert_with(|| Entry::new(now));
+        if entry.report.as_ref().is_some_and(|last| last.serial > report.serial) {
+            return (None, Some(ticket));
+        }
+        let known = entry.report.as_ref().and_then(outcome);
+        let news = outcome(&report).filter(|outcome| known != Some(outcome)).cloned();
+        let idle = matches!(report.activity, Activity::Idle(_));
+        entry.idle_since = idle.then(|| entry.idle_since.filter(|_| news.is_none()).unwrap_or(now));
+        entry.heard = now;
+        entry.report = Some(report);
+        (news, entry.ticket.replace(ticket))
+    }
+
+    pub fn report(&self, worker: &WorkerId) -> Option<&Report> {
+        self.workers.get(worker)?.report.as_ref()
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = (&WorkerId, &Report)> {
+        self.workers.iter().filter_map(|(worker, entry)| Some((worker, entry.report.as_ref()?)))
+    }
+
+    /// The reports that have had no answer, and when each came.
+    pub fn waiting(&self) -> impl Iterator<Item = (&WorkerId, &Report, Timestamp)> {
+        (self.workers.iter().filter(|(_, entry)| entry.ticket.is_some()))
+            .filter_map(|(worker, entry)| Some((worker, entry.report.as_ref()?, entry.heard)))
+    }
+
+    /// The workers that could join an epoch, and since when. A waiting report is the proof of life: one that was
+    /// answered when the last epoch ended, and not followed by another, is a dead worker's.
+    pub fn available(&self, generation: i64) -> impl Iterator<Item = (&WorkerId, Timestamp)> {
+        self.workers.iter().filter_map(move |(worker, entry)| {
+            let report = entry.report.as_ref()?;
+            let fit = entry.ticket.is_some()
+                && !entry.dismissed
+                && !report.leaving
+                && report.generation >= generation;
+            Some((worker, entry.idle_since.filter(|_| fit)?))
+        })
+    }
+
+    pub fn take_ticket(&mut self, worker: &WorkerId) -> Option<Ticket> {
+        self.workers.get_mut(worker)?.ticket.take()
+    }
+
+    /// Keeps a worker out of later epochs, and says whether that is new.
+    pub fn dismiss(&mut self, worker: &WorkerId) -> bool {
+        self.workers.get_mut(worker).is_some_and(|entry| {
+            let leaving = entry.report.as_ref().is_some_and(|report| report.leaving);
+            !std::mem::replace(&mut entry.dismissed, true) && !leaving
+        })
+    }
+
+    /// Gives the ticket that still needs an answer.
+    pub fn forget(&mut self, worker: &WorkerId) -> Option<Ticket> {
+        self.workers.remove(worker)?.ticket
+    }
+
+    pub fn silent(&self, lease: Duration, now: Timestamp) -> Vec<WorkerId> {
+        self.expiries(lease).filter(|(_, expiry)| *expiry <= now).map(|(worker, _)| worker.clone()).collect()
+    }
+
+    pub fn next_expiry(&self, lease: Duration) -> Option<Timestamp> {
+        self.expiries(lease).map(|(_, expiry)| expiry).min()
+    }
+
+    /// A worker whose report is still waiting is not the one who is late.
+    fn expiries(&self, lease: Duration) -> impl Iterator<Item = (&WorkerId, Timestamp)> {
+        (self.workers.iter().filter(|(_, entry)| entry.ticket.is_none()))
+            .map(move |(worker, entry)| (worker, later(entry.heard, lease)))
+    }
+
+    pub fn next_heartbeat(&self, heartbeat: Duration) -> Option<Timestamp> {
+        self.waiting().map(|(_, _, since)| later(since, heartbeat)).min()
+    }
+}
+
+fn outcome(report: &Report) -> Option<&Outcome> {
+    match &report.activity {
+        Activity::Idle(outcome) => outcome.as_ref(),
+        Activity::Ended(outcome) => Some(outcome),
+        Activity::Running { .. } => None,
+    }
+}

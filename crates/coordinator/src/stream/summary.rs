@@ -1,0 +1,78 @@
+//! The parts of a stream's status that are for people. They follow from the rest, and an idle job changes none.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use slatemill_crds::{ConditionType, Phase};
+
+use super::StreamCoordinator;
+use crate::Cause;
+use crate::summary::{explain, notice, observe};
+
+impl StreamCoordinator {
+    pub(super) fn summarise(&mut self) {
+        let phase = self.phase();
+        let stalled = self.stalled();
+        let waiting = self.waiting().cloned();
+        let (ready, reason) = match &stalled {
+            _ if self.flowing_since.is_some() => (true, "Flowing"),
+            Some(cause) => (false, cause.reason.as_str()),
+            None if phase == Phase::Succeeded => (false, "Completed"),
+            None if phase == Phase::Suspended => (false, "Suspended"),
+            None if self.is_live() => (false, "Starting"),
+            None => (false, waiting.as_ref().map_or("WaitingForWorkers", |cause| &cause.reason)),
+        };
+        if !self.is_live() || self.rate_expiry <= self.now {
+            self.status.events_per_second = 0;
+        }
+        self.status.lag = rounded(self.status.lag_bytes);
+
+        let workers = self.surroundings.as_ref().map_or(0, |surroundings| surroundings.workers);
+        let common = &mut self.status.common;
+        observe(common, &self.job, workers);
+        if phase != common.phase {
+            match phase {
+                Phase::Running => common.start_time = Some(Time(self.now)),
+                Phase::Suspended => {
+                    self.effects.push(notice("Suspended", "the job is suspended, and keeps its state"))
+                }
+                _ => {}
+            }
+            common.phase = phase;
+        }
+        if let Some(last) = &self.status.checkpoint {
+            let events = common.counters.get("events").copied().unwrap_or_default();
+            common.progress = format!("{events} events, checkpoint {}", last.number);
+        }
+        common.set_condition(ConditionType::Ready, ready, reason, "", self.now);
+        self.effects.extend(explain(common, stalled.as_ref(), waiting.as_ref(), self.now));
+    }
+
+    fn phase(&self) -> Phase {
+        match self.status.common.phase {
+            finished @ (Phase::Succeeded | Phase::Failed) => finished,
+            _ if self.is_live() => Phase::Running,
+            _ if self.job.spec.common.suspend => Phase::Suspended,
+            Phase::Suspended => Phase::Pending,
+            unchanged => unchanged,
+        }
+    }
+
+    fn stalled(&self) -> Option<Cause> {
+        if self.status.common.is_finished() {
+            return None;
+        }
+        let trouble = || {
+            let (worker, trouble) =
+                self.roster.reports().find_map(|(w, report)| Some((w, report.trouble.as_ref()?)))?;
+            Some(Cause::new("WorkerWaiting", format!("{worker}: {trouble}")))
+        };
+        let obstacle = || self.surroundings.as_ref()?.obstacle.clone();
+        self.invalid.clone().or_else(|| self.health.stall()).or_else(trouble).or_else(obstacle)
+    }
+}
+
+/// A number of bytes in the largest unit of which it has at least ten, rounded up so that some lag never reads 0.
+fn rounded(bytes: u64) -> String {
+    let units = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
+    let (shift, unit) = units.into_iter().find(|(shift, _)| bytes >> shift >= 10).unwrap_or((0, ""));
+    format!("{}{unit}", bytes.div_ceil(1 << shift))
+}

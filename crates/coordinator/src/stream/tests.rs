@@ -1,0 +1,319 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
+use slatemill_crds::{ConditionType, Phase, StreamJob};
+use slatemill_protocol::stream::*;
+use slatemill_protocol::{Blame, Failure, WorkerId};
+
+use super::{HALTED, StreamCoordinator};
+use crate::{Cause, Coordinator, Effect, Input, Loss, Surroundings, Ticket};
+
+/// A coordinator and model workers, which obey at once unless they are `frozen`.
+struct World {
+    job: StreamJob,
+    machine: StreamCoordinator,
+    now: Timestamp,
+    workers: BTreeMap<&'static str, Report>,
+    frozen: Vec<&'static str>,
+    tickets: Vec<Option<&'static str>>,
+    dismissed: Vec<String>,
+}
+
+impl World {
+    fn with(names: &[&'static str]) -> Self {
+        let spec = json!({"workers": names.len(), "sources": [{"name": "in", "http": {}}]});
+        let job = serde_json::from_value(json!({"metadata": {"name": "j", "generation": 1}, "spec": spec}))
+            .unwrap();
+        let now = Timestamp::UNIX_EPOCH;
+        let machine = StreamCoordinator::resume(&job, now);
+        let (workers, frozen, tickets, dismissed) = Default::default();
+        let mut world = Self { job, machine, now, workers, frozen, tickets, dismissed };
+        world.step(Input::Surroundings(Surroundings::default()));
+        names.iter().for_each(|name| world.start(name));
+        world
+    }
+
+    fn start(&mut self, name: &'static str) {
+        let report = Report {
+            serial: 0,
+            address: ([127, 0, 0, 1], 1).into(),
+            threads: 1,
+            secret: Secret([0; 16]),
+            generation: self.job.metadata.generation.unwrap(),
+            leaving: false,
+            activity: Activity::Idle(None),
+            checkpoint: None,
+            published: None,
+            trouble: None,
+        };
+        self.workers.insert(name, report);
+        self.report(name, |_| {});
+    }
+
+    fn report(&mut self, name: &'static str, change: impl FnOnce(&mut Report)) {
+        let report = self.workers.get_mut(name).unwrap();
+        change(report);
+        report.serial += 1;
+        let request = Request::Report(report.clone());
+        self.tickets.iter_mut().filter(|asker| **asker == Some(name)).for_each(|asker| *asker = None);
+        self.ask(Some(name), name, request);
+    }
+
+    fn ask(&mut self, listener: Option<&'static str>, name: &str, request: Request) {
+        self.tickets.push(listener);
+        let ticket = Ticket(self.tickets.len() as u64 - 1);
+        self.step(Input::Request { ticket, worker: WorkerId(name.into()), request });
+    }
+
+    fn step(&mut self, input: Input<StreamCoordinator>) {
+        for effect in self.machine.step(input, self.now) {
+            match effect {
+                Effect::Reply(ticket, orders) => {
+                    if let Some(name) =
+                        self.tickets[ticket.0 as usize].filter(|name| !self.frozen.contains(name))
+                    {
+                        self.obey(name, orders);
+                    }
+                }
+                Effect::Dismiss(worker) => self.dismissed.push(worker.0),
+                Effect::Notice(..) => {}
+            }
+        }
+    }
+
+    fn obey(&mut self, name: &'static str, orders: Orders) {
+        let report = &self.workers[name];
+        let activity = match (orders.order, report.activity.clone()) {
+            (Order::Rest(_), Activity::Idle(_)) if report.leaving => return,
+            (Order::Rest(_), Activity::Running { epoch, .. }) => {
+                Activity::Idle(Some(Outcome { epoch, ending: Ending::Revoked }))
+            }
+            (Order::Rest(_), Activity::Ended(outcome)) => Activity::Idle(Some(outcome)),
+            (Order::Begin(to), _) => Activity::Running { epoch: to.epoch, flowing: true, draining: to.drain },
+            (Order::Drain, Activity::Running { epoch, flowing, .. }) => {
+                Activity::Running { epoch, flowing, draining: true }
+            }
+            (_, unchanged) => unchanged,
+        };
+        self.report(name, |report| (report.activity, report.checkpoint) = (activity, orders.checkpoint));
+    }
+
+    fn pass(&mut self, millis: u64) {
+        let end = self.now + Duration::from_millis(millis);
+        while let Some(time) = self.machine.wake_at().filter(|time| *time <= end) {
+            self.now = time.max(self.now);
+            self.step(Input::Wake);
+        }
+        self.now = end;
+    }
+
+    fn edit(&mut self, change: impl FnOnce(&mut StreamJob)) {
+        change(&mut self.job);
+        self.job.metadata.generation = self.job.metadata.generation.map(|generation| generation + 1);
+        self.step(Input::Edited(Box::new(self.job.clone())));
+    }
+
+    fn end(&mut self, name: &'static str, ending: Ending) {
+        let (epoch, last) = (self.machine.status.epoch, self.machine.checkpoint());
+        let published = last.filter(|_| matches!(ending, Ending::Drained | Ending::Finished));
+        self.report(name, |r| {
+            (r.activity, r.published) = (Activity::Ended(Outcome { epoch, ending }), published)
+        });
+    }
+
+    fn commit(&mut self, name: &str, epoch: u64, number: u64) -> bool {
+        let id = CheckpointId { number, epoch: Epoch(epoch) };
+        let counters = [("events".into(), 7)].into();
+        self.ask(
+            None,
+            name,
+            Request::Commit(Commit { id, counters, lag_bytes: 30_000, events_per_second: 7 }),
+        );
+        self.machine.checkpoint() == Some(id)
+    }
+
+    fn restart_coordinator(&mut self) {
+        self.job.status = Some(self.machine.status.clone());
+        self.machine = StreamCoordinator::resume(&self.job, self.now);
+        self.step(Input::Surroundings(Surroundings {
+            workers: self.workers.len() as u32,
+            ..Default::default()
+        }));
+        Vec::from_iter(self.workers.keys().copied()).into_iter().for_each(|name| self.report(name, |_| {}));
+    }
+
+    fn leases(&self) -> Vec<String> {
+        self.machine.status.leases.iter().map(|l| format!("{} {} {}", l.epoch, l.holder, l.shards)).collect()
+    }
+
+    fn is_draining(&self, name: &str) -> bool {
+        matches!(self.workers[name].activity, Activity::Running { draining: true, .. })
+    }
+
+    fn holding(&self, kind: ConditionType) -> Option<&str> {
+        self.machine.status.common.holding(kind).map(|condition| condition.reason.as_str())
+    }
+}
+
+#[test]
+fn an_idle_job_is_ready_and_changes_no_status() {
+    let mut world = World::with(&["a", "b"]);
+    assert_eq!(world.leases(), ["1 a 0-127", "1 b 128-255"]);
+    assert!(world.commit("a", 1, 1));
+    assert_eq!((world.machine.status.lag.as_str(), world.machine.status.events_per_second), ("30Ki", 7));
+    world.pass(13_000);
+    let settled = world.machine.status.clone();
+    assert_eq!((world.holding(ConditionType::Ready), settled.events_per_second), (Some("Flowing"), 0));
+    world.pass(600_000);
+    assert_eq!(world.machine.status, settled);
+}
+
+#[test]
+fn only_the_live_epochs_leader_commits_and_a_repeat_succeeds() {
+    let mut world = World::with(&["a", "b"]);
+    assert!(!world.commit("b", 1, 1));
+    assert!(world.commit("a", 1, 1) && !world.commit("a", 1, 3));
+    world.end("b", Ending::PeerLost { peer: WorkerId("a".into()), cause: "reset".into() });
+    assert_eq!(world.leases(), ["2 a 0-127", "2 b 128-255"]);
+    assert!(world.commit("a", 1, 1) && !world.commit("a", 1, 2) && world.commit("a", 2, 2));
+}
+
+#[test]
+fn survivors_take_over_a_second_after_a_kill_and_share_with_the_replacement() {
+    let mut world = World::with(&["a", "b"]);
+    world.frozen.push("a");
+    world.end("b", Ending::PeerLost { peer: WorkerId("a".into()), cause: "reset".into() });
+    world.pass(1000);
+    assert_eq!(world.leases(), ["2 b 0-255"]);
+    world.step(Input::WorkerLost(WorkerId("a".into()), Loss::Disrupted));
+    world.start("c");
+    assert!(world.is_draining("b"));
+    world.end("b", Ending::Drained);
+    assert_eq!(world.leases(), ["3 b 0-127", "3 c 128-255"]);
+    assert_eq!(world.holding(ConditionType::Stalled), None);
+}
+
+#[test]
+fn a_silent_leader_is_replaced_and_its_late_commit_is_refused() {
+    let mut world = World::with(&["a", "b"]);
+    world.frozen.push("a");
+    world.pass(9_999);
+    assert_eq!(world.leases().len(), 2);
+    world.pass(1_001);
+    assert_eq!((world.leases(), &world.dismissed), (vec!["2 b 0-255".into()], &vec!["a".into()]));
+    assert!(!world.commit("a", 1, 1) && !world.commit("a", 2, 1));
+}
+
+#[test]
+fn workers_carry_on_under_a_new_coordinator() {
+    let mut world = World::with(&["a", "b"]);
+    world.restart_coordinator();
+    world.pass(60_000);
+    assert_eq!(world.leases(), ["1 a 0-127", "1 b 128-255"]);
+    assert!(world.commit("a", 1, 1) && world.dismissed.is_empty());
+}
+
+#[test]
+fn a_leaving_worker_keeps_its_lease_until_the_epoch_has_drained() {
+    let mut world = World::with(&["a", "b", "c"]);
+    world.edit(|job| job.spec.common.workers = 2);
+    world.report("c", |report| report.leaving = true);
+    assert!(world.is_draining("a") && world.commit("a", 1, 1));
+    world.end("a", Ending::Drained);
+    assert_eq!(world.leases(), ["2 a 0-127", "2 b 128-255"]);
+}
+
+#[test]
+fn suspending_frees_the_workers_after_a_last_checkpoint_or_a_deadline() {
+    for drains in [true, false] {
+        let mut world = World::with(&["a", "b"]);
+        world.edit(|job| job.spec.common.suspend = true);
+        assert!(world.is_draining("a") && world.machine.demand().workers == 2);
+        if drains {
+            world.end("a", Ending::Drained)
+        } else {
+            world.pass(25_000)
+        }
+        assert_eq!(
+            (world.machine.status.common.phase, world.machine.demand().workers),
+            (Phase::Suspended, 0)
+        );
+        world.edit(|job| job.spec.common.suspend = false);
+        assert_eq!(world.leases().len(), 2);
+    }
+}
+
+#[test]
+fn a_failed_event_halts_the_job_until_an_edit_replaces_the_workers() {
+    let mut world = World::with(&["a", "b"]);
+    world.end("b", Ending::Failed(Failure::new(Blame::Job, "in.jsonl line 3: not JSON")));
+    world.restart_coordinator();
+    world.pass(60_000);
+    assert_eq!((world.holding(ConditionType::Stalled), world.leases().len()), (Some(HALTED), 0));
+    assert_eq!(world.machine.status.common.message, "in.jsonl line 3: not JSON");
+    world.edit(|job| job.spec.max_hops = 3);
+    assert_eq!(world.dismissed, ["a", "b"]);
+    ["c", "d"].into_iter().for_each(|name| world.start(name));
+    assert_eq!((world.holding(ConditionType::Stalled), world.leases()[0].as_str()), (None, "2 c 0-127"));
+}
+
+#[test]
+fn a_failing_store_is_retried_with_backoff_and_stalls_until_a_commit() {
+    let mut world = World::with(&["a"]);
+    for backoff in [1000, 2000, 4000] {
+        world.end("a", Ending::Failed(Failure::new(Blame::StoreUnavailable, "503")));
+        world.pass(backoff - 1);
+        assert!(world.leases().is_empty());
+        world.pass(1);
+        assert_eq!(
+            (world.leases().len(), world.holding(ConditionType::Stalled)),
+            (1, Some("StoreUnavailable"))
+        );
+    }
+    assert!(world.commit("a", 4, 1));
+    assert_eq!(world.holding(ConditionType::Stalled), None);
+}
+
+#[test]
+fn the_end_of_the_sources_completes_the_job() {
+    let mut world = World::with(&["a", "b"]);
+    world.commit("a", 1, 1);
+    world.end("a", Ending::Finished);
+    assert_eq!(world.holding(ConditionType::Complete), Some("Completed"));
+    assert!(world.machine.demand().settled && world.machine.demand().workers == 0);
+}
+
+#[test]
+fn deletion_waits_for_the_last_checkpoint_to_be_published_but_not_for_ever() {
+    for publishes in [true, false] {
+        let mut world = World::with(&["a"]);
+        world.commit("a", 1, 1);
+        world.frozen.push("a");
+        world.step(Input::WorkerLost(WorkerId("a".into()), Loss::Disrupted));
+        world.edit(|job| job.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH)));
+        assert!(!world.machine.demand().settled && world.machine.demand().workers == 1);
+        if publishes {
+            world.start("b");
+            assert!(world.is_draining("b"));
+            world.end("b", Ending::Drained);
+        } else {
+            world.pass(60_000);
+        }
+        assert!(world.machine.demand().settled);
+    }
+}
+
+#[test]
+fn after_holds_back_the_first_epoch() {
+    let mut world = World::with(&[]);
+    world.edit(|job| job.spec.common.workers = 1);
+    let waiting = Some(Cause::new("WaitingForJob", "backfill has not completed"));
+    world.step(Input::Surroundings(Surroundings { waiting, ..Default::default() }));
+    assert_eq!(world.machine.demand().workers, 0);
+    assert_eq!(world.machine.status.common.message, "backfill has not completed");
+    world.step(Input::Surroundings(Surroundings::default()));
+    assert_eq!(world.machine.demand().workers, 1);
+}

@@ -1,0 +1,186 @@
+//! What a stream's workers and their coordinator say to each other.
+//!
+//! Each worker keeps one [`Report`] waiting at the coordinator, which answers with [`Orders`] when it has news or a
+//! heartbeat is due. A report holds the worker's whole state, so a new coordinator learns all it needs from the next.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+pub use slatemill_crds::stream::Epoch;
+
+use crate::{Counters, Failure, WorkerId};
+
+/// What a worker asks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Request {
+    /// Renews the worker's lease, and asks what to do.
+    Report(Report),
+    /// Asks that status name a checkpoint. The answer is yes if [`Orders::checkpoint`] is that one.
+    Commit(Commit),
+}
+
+/// A worker's state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// Counts up, so that a report that was overtaken is known for what it is.
+    pub serial: u64,
+    /// Where the worker's exchange listens.
+    pub address: SocketAddr,
+    /// How many cores it keeps busy.
+    pub threads: u32,
+    /// What peers must show each other in an epoch that this worker leads.
+    pub secret: Secret,
+    /// The generation of the spec that the worker started with.
+    pub generation: i64,
+    /// Whether it has been told to exit.
+    pub leaving: bool,
+    /// What it is doing.
+    pub activity: Activity,
+    /// The newest committed checkpoint that it knows of.
+    pub checkpoint: Option<CheckpointId>,
+    /// The newest checkpoint whose marker and sink files it knows to be in place.
+    pub published: Option<CheckpointId>,
+    /// What keeps it waiting, though it has not given up.
+    pub trouble: Option<String>,
+}
+
+/// What a worker is doing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Activity {
+    /// It can join an epoch. It recalls how its last one ended.
+    Idle(Option<Outcome>),
+    /// It takes part in an epoch.
+    Running {
+        /// Which one.
+        epoch: Epoch,
+        /// Whether every worker has opened its slates, so that events flow.
+        flowing: bool,
+        /// Whether it has heard [`Order::Drain`].
+        draining: bool,
+    },
+    /// Its epoch is over. It keeps its connections until it is answered, so that the first cause is reported first.
+    Ended(Outcome),
+}
+
+/// How an epoch ended for one worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    /// Which epoch.
+    pub epoch: Epoch,
+    /// Why.
+    pub ending: Ending,
+}
+
+/// Why an epoch ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    /// The coordinator ended it.
+    Revoked,
+    /// The leader has committed and published all that the epoch took in.
+    Drained,
+    /// As `Drained`, and every source is at its end.
+    Finished,
+    /// A peer cannot be reached.
+    PeerLost {
+        /// Which one.
+        peer: WorkerId,
+        /// What was seen.
+        cause: String,
+    },
+    /// The worker cannot go on.
+    Failed(Failure),
+}
+
+/// Names a checkpoint within one job's UID. A greater one is newer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckpointId {
+    /// One more than the checkpoint that it builds on.
+    pub number: u64,
+    /// The epoch that wrote it.
+    pub epoch: Epoch,
+}
+
+/// A checkpoint whose manifest is in the store.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Commit {
+    /// Its name.
+    pub id: CheckpointId,
+    /// The totals of all that it covers.
+    pub counters: Counters,
+    /// How many bytes of listed source files it does not cover.
+    pub lag_bytes: u64,
+    /// How fast source events came since the checkpoint before.
+    pub events_per_second: u64,
+}
+
+/// The answer to any request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Orders {
+    /// The last committed checkpoint.
+    pub checkpoint: Option<CheckpointId>,
+    /// What to do.
+    pub order: Order,
+}
+
+/// What a worker is to do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Order {
+    /// Any epoch that it took part in is over for good. The text says why the job is not running, if that is known.
+    Rest(String),
+    /// Join this epoch.
+    Begin(Assignment),
+    /// Go on as before.
+    Continue,
+    /// Take in nothing more, commit and publish, and report [`Ending::Drained`]. Only a leader is told so.
+    Drain,
+}
+
+/// An epoch's members.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assignment {
+    /// The epoch.
+    pub epoch: Epoch,
+    /// The lease holders, in shard order. The first leads.
+    pub members: Vec<Member>,
+    /// What they show each other.
+    pub secret: Secret,
+    /// Whether the epoch is to drain from the start, and so only publishes what is committed.
+    pub drain: bool,
+}
+
+/// One lease holder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    /// Its name.
+    pub name: WorkerId,
+    /// Where its exchange listens.
+    pub address: SocketAddr,
+    /// How many cores it keeps busy.
+    pub threads: u32,
+    /// The shards that it holds.
+    pub shards: Range<u32>,
+}
+
+/// The pass to an epoch's exchange. It lives in memory only, and does not print.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(pub [u8; 16]);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}

@@ -1,0 +1,180 @@
+//! A job's streams and who reads them, with every name resolved.
+
+use super::StreamJobSpec;
+use crate::Problem;
+
+/// The output that carries a source's or a step's dead letters.
+const ERRORS: &str = "errors";
+
+/// An index into [`Graph::streams`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StreamId(pub u16);
+
+/// A named stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stream {
+    /// The name that `from` gives.
+    pub name: String,
+    /// Who gets each of its events.
+    pub readers: Vec<Reader>,
+    keyed: bool,
+}
+
+/// A reader of a stream, by its index in the spec.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    /// A step with `map`.
+    Map(usize),
+    /// A step with `update`.
+    Updater(usize),
+    /// A sink.
+    Sink(usize),
+}
+
+/// The streams that a source or a step publishes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StepStreams {
+    /// Its own stream, then its `outputs`.
+    pub outputs: Vec<StreamId>,
+    /// Its dead letters.
+    pub errors: StreamId,
+    /// Whether an event that leaves it can lead to one that enters it.
+    pub on_cycle: bool,
+}
+
+/// A valid graph.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Graph {
+    /// Every stream.
+    pub streams: Vec<Stream>,
+    /// What each source publishes, in the spec's order.
+    pub sources: Vec<StepStreams>,
+    /// What each step publishes, in the spec's order.
+    pub steps: Vec<StepStreams>,
+}
+
+impl Graph {
+    /// Resolves the spec's names, or gives every reason why it cannot be done.
+    pub fn of(spec: &StreamJobSpec) -> Result<Self, Vec<Problem>> {
+        let mut builder = Builder::default();
+        for (i, source) in spec.sources.iter().enumerate() {
+            let streams = builder.publish(
+                &format!("spec.sources[{i}]"),
+                &source.name,
+                &[],
+                source.key.is_some(),
+                false,
+            );
+            builder.graph.sources.push(streams);
+        }
+        for (i, step) in spec.steps.iter().enumerate() {
+            let streams = builder.publish(&format!("spec.steps[{i}]"), &step.name, &step.outputs, true, true);
+            builder.graph.steps.push(streams);
+        }
+        for (i, step) in spec.steps.iter().enumerate() {
+            let reader = if step.update.is_some() { Reader::Updater(i) } else { Reader::Map(i) };
+            for name in &step.from {
+                builder.subscribe(&format!("spec.steps[{i}].from"), name, reader);
+            }
+        }
+        for (i, sink) in spec.sinks.iter().enumerate() {
+            builder.subscribe(&format!("spec.sinks[{i}].from"), &sink.from, Reader::Sink(i));
+        }
+        let Builder { mut graph, mut problems } = builder;
+        if problems.is_empty() {
+            let fed = graph.steps_after(&graph.sources);
+            for (i, step) in spec.steps.iter().enumerate() {
+                graph.steps[i].on_cycle = graph.steps_after(&graph.steps[i..=i])[i];
+                if !fed[i] {
+                    let message =
+                        format!("no source leads to step {:?}; add a stream that one feeds", step.name);
+                    problems.push(Problem::new(format!("spec.steps[{i}].from"), message));
+                }
+            }
+        }
+        if problems.is_empty() { Ok(graph) } else { Err(problems) }
+    }
+
+    /// The stream with this id.
+    pub fn stream(&self, id: StreamId) -> &Stream {
+        &self.streams[usize::from(id.0)]
+    }
+
+    /// For each step, whether the events of `publishers` can lead to it.
+    fn steps_after(&self, publishers: &[StepStreams]) -> Vec<bool> {
+        let mut reached = vec![false; self.steps.len()];
+        let mut frontier = Vec::from_iter(publishers);
+        while let Some(publisher) = frontier.pop() {
+            let streams = publisher.outputs.iter().chain([&publisher.errors]);
+            for reader in streams.flat_map(|id| &self.stream(*id).readers) {
+                if let Reader::Map(step) | Reader::Updater(step) = *reader
+                    && !std::mem::replace(&mut reached[step], true)
+                {
+                    frontier.push(&self.steps[step]);
+                }
+            }
+        }
+        reached
+    }
+}
+
+#[derive(Default)]
+struct Builder {
+    graph: Graph,
+    problems: Vec<Problem>,
+}
+
+impl Builder {
+    fn publish(
+        &mut self,
+        field: &str,
+        name: &str,
+        outputs: &[String],
+        keyed: bool,
+        errors_keyed: bool,
+    ) -> StepStreams {
+        if self.graph.streams.iter().any(|stream| stream.name == name) {
+            let message = format!("{name:?} is taken by another source or step; give each its own name");
+            self.problems.push(Problem::new(format!("{field}.name"), message));
+        }
+        let mut ids = vec![self.add(name.into(), keyed)];
+        for (i, output) in outputs.iter().enumerate() {
+            if output == ERRORS || outputs[..i].contains(output) {
+                let message = format!("the stream {name}.{output} exists already; choose another name");
+                self.problems.push(Problem::new(format!("{field}.outputs"), message));
+            }
+            ids.push(self.add(format!("{name}.{output}"), keyed));
+        }
+        StepStreams {
+            outputs: ids,
+            errors: self.add(format!("{name}.{ERRORS}"), errors_keyed),
+            on_cycle: false,
+        }
+    }
+
+    fn add(&mut self, name: String, keyed: bool) -> StreamId {
+        self.graph.streams.push(Stream { name, readers: Vec::new(), keyed });
+        // The schema's limits on sources, steps and outputs keep this in range.
+        StreamId(self.graph.streams.len() as u16 - 1)
+    }
+
+    fn subscribe(&mut self, field: &str, name: &str, reader: Reader) {
+        let streams = &mut self.graph.streams;
+        let message = match streams.iter_mut().find(|stream| stream.name == name) {
+            None => {
+                let names = streams.iter().map(|stream| stream.name.as_str());
+                let known: Vec<_> = names.filter(|name| !name.ends_with(&format!(".{ERRORS}"))).collect();
+                format!("there is no stream {name:?}; the streams are {}", known.join(", "))
+            }
+            Some(stream) if stream.readers.contains(&reader) => {
+                format!("the stream {name:?} is listed twice")
+            }
+            Some(stream) if !stream.keyed && matches!(reader, Reader::Updater(_)) => {
+                let mend = if name.contains('.') { "" } else { "set the source's `key`, or " };
+                format!("an updater needs keys, and the stream {name:?} has none; {mend}put a map in between")
+            }
+            Some(stream) => return stream.readers.push(reader),
+        };
+        self.problems.push(Problem::new(field, message));
+    }
+}

@@ -1,0 +1,85 @@
+//! What a `StreamJob` reports. A new operator resumes from this alone.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::CommonStatus;
+
+/// The state of a `StreamJob`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StreamJobStatus {
+    /// The fields that both kinds have.
+    #[serde(flatten)]
+    pub common: CommonStatus,
+    /// The latest epoch. It is live for as long as there are leases, and only a live epoch can commit.
+    #[serde(default)]
+    pub epoch: Epoch,
+    /// Who holds which shards. The first holder leads the epoch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leases: Vec<Lease>,
+    /// The last committed checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Checkpoint>,
+    /// Workers that started before this generation of the spec are replaced.
+    #[serde(default)]
+    pub worker_generation: i64,
+    /// `lagBytes`, rounded for people.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub lag: String,
+    /// How many bytes of listed source files the last checkpoint had yet to cover.
+    #[serde(default)]
+    pub lag_bytes: u64,
+    /// How many source events a second went into the last checkpoint; 0 once the job is idle.
+    #[serde(default)]
+    pub events_per_second: u64,
+}
+
+impl AsRef<CommonStatus> for StreamJobStatus {
+    fn as_ref(&self) -> &CommonStatus {
+        &self.common
+    }
+}
+
+/// One assignment of shards to workers. Each starts from the last checkpoint, and none is ever repeated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Epoch(pub u64);
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A worker's hold on a range of shards.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Lease {
+    /// The first and last shard, as in `0-127`.
+    pub shards: String,
+    /// The epoch that the lease belongs to.
+    pub epoch: Epoch,
+    /// The worker's pod.
+    pub holder: String,
+    /// When the epoch began.
+    pub acquire_time: Time,
+}
+
+/// A committed checkpoint.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Checkpoint {
+    /// Counts up through the whole life of `state.path`.
+    pub number: u64,
+    /// The epoch that wrote it.
+    pub epoch: Epoch,
+    /// When it was committed.
+    pub time: Time,
+    /// Whether its marker and sink files are known to be in place. It is set when an epoch ends.
+    #[serde(default)]
+    pub published: bool,
+}
