@@ -14,6 +14,7 @@ from sites.kubernetes import Api, cluster_environment, s3_client
 from sites.local import LocalSite, free_address
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+pytest.register_assert_rewrite("e2e")
 
 
 @pytest.hookimpl(tryfirst=True)
