@@ -25,16 +25,22 @@ def pytest_collection_modifyitems(items):
         item.add_marker("cluster" if on_cluster else "local")
 
 
+def lend(site):
+    with closing(site):
+        yield site
+        # Shown only when the test has failed.
+        for job in site.jobs:
+            print(job.explain())
+
+
 @pytest.fixture
 def local(tmp_path):
-    with closing(LocalSite(tmp_path)) as site:
-        yield site
+    yield from lend(LocalSite(tmp_path))
 
 
 @pytest.fixture
 def cluster(api, s3):
-    with closing(ClusterSite(api, s3)) as site:
-        yield site
+    yield from lend(ClusterSite(api, s3))
 
 
 @pytest.fixture(params=["local", pytest.param("cluster", marks=pytest.mark.cluster)])

@@ -87,8 +87,12 @@ class Job(ABC):
         """`Succeeded` or `Failed`, once the job has ended."""
 
     @abstractmethod
+    def explain(self) -> str:
+        """What would help to understand a failed test."""
+
+    @abstractmethod
     def close(self) -> None:
-        """Prints what would explain a failed test, and ends what the job has left running."""
+        """Ends what the job has left running."""
 
     def condition(self, kind: str) -> Json | None:
         """The condition of this type, if it holds."""

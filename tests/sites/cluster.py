@@ -143,17 +143,18 @@ class ClusterJob(Job):
         phase = self.status().get("phase")
         return phase if phase in ("Succeeded", "Failed") else None
 
+    def explain(self) -> str:
+        found = [self.events(), str(self.status())]
+        for pod in self.pods():
+            name = pod["metadata"]["name"]
+            found.append(f"{name}: {pod['status']['phase']}")
+            log = f"/api/v1/namespaces/{self.namespace}/pods/{name}/log"
+            with suppress(RuntimeError):
+                found.append(self.api.request("GET", f"{log}?container=worker&tailLines=40") or "")
+        return "\n".join(found)
+
     def close(self) -> None:
         for forward in self.forwards:
             forward.terminate()
             forward.wait()
-        print(self.events(), self.status(), sep="\n")
-        for pod in self.pods():
-            name = pod["metadata"]["name"]
-            log = (
-                f"/api/v1/namespaces/{self.namespace}/pods/{name}/log?container=worker&tailLines=40"
-            )
-            print(name, pod["status"]["phase"])
-            with suppress(RuntimeError):
-                print(self.api.request("GET", log))
         self.delete()

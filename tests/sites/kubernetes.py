@@ -61,7 +61,7 @@ class Api:
         with socket.socket(socket.AF_UNIX) as connection.sock:
             connection.sock.connect(str(self.socket))
             headers = {"Content-Type": "application/json"}
-            connection.request(method, path, body and json.dumps(body), headers)
+            connection.request(method, path, json.dumps(body) if body else None, headers)
             reply = connection.getresponse()
             text = reply.read().decode(errors="backslashreplace")
         if reply.status == 404:

@@ -130,8 +130,10 @@ class LocalJob(Job):
             return None
         return {0: "Succeeded", 1: "Failed"}.get(code, f"exited with {code}")
 
+    def explain(self) -> str:
+        return f"{self.events()[-10_000:]}\n{self.status()}"
+
     def close(self) -> None:
-        print(self.events()[-10_000:], self.status(), sep="\n")
         for pid in self.processes():
             with suppress(ProcessLookupError):
                 os.kill(pid, Signals.SIGKILL)

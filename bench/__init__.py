@@ -1,0 +1,1 @@
+"""Benchmarks. bench/run is the way in."""

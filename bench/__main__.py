@@ -1,0 +1,53 @@
+"""Runs Slatemill beside other engines on the same data, checks every answer, and prints ratios.
+
+With no benchmark named it runs the local ones. The others need `tests/cluster up` first.
+"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from bench import cluster
+from bench.race import Rules, race
+from bench.works import PEERS, WORKS
+
+
+def peer_list(text: str) -> list[str]:
+    names = {"all": list(PEERS), "none": []}.get(text, text.split(","))
+    if not set(names) <= set(PEERS):
+        raise argparse.ArgumentTypeError(f"the peers are {', '.join(PEERS)}")
+    return names
+
+
+def main() -> None:
+    cache, known = Path(os.environ["SLATEMILL_CACHE"]), [*WORKS, *cluster.BENCHMARKS]
+    parser = argparse.ArgumentParser("bench/run", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="BENCHMARK", help=f"{', '.join(known)}; or `cluster`")
+    add("--peers", type=peer_list, default="all", help=f"all (default), none, or {','.join(PEERS)}")
+    add("--data", type=Path, default=cache / "data", help="where inputs are generated and kept")
+    add("--scale", type=float, default=1.0, help="a factor on each input's size, and on job counts")
+    add("--runs", type=int, default=3, help="the median is shown; a run over 60 s is not repeated")
+    add("--workers", type=int, help="of a local run; default: the job's own")
+    args = parser.parse_args()
+    groups = {"cluster": list(cluster.BENCHMARKS)}
+    names = [name for given in args.names or WORKS for name in groups.get(given, [given])]
+    if not set(names) <= set(known):
+        parser.error(f"the benchmarks are {', '.join(known)}")
+    if args.scale <= 0 or args.runs < 1:
+        parser.error("--scale and --runs must be positive")
+
+    # It would cost the scripts a system call a line.
+    os.environ.pop("PYTHONUNBUFFERED", None)
+    rules = Rules(cache, args.data.resolve(), args.scale, args.runs, args.workers, args.peers)
+    print(f"{len(os.sched_getaffinity(0))} cores, scale {args.scale:g}")
+    wrong = [name for name in names if name in WORKS and not race(name, rules)]
+    if on_cluster := [name for name in names if name in cluster.BENCHMARKS]:
+        cluster.run(on_cluster, args.runs, args.scale)
+    if wrong:
+        sys.exit(f"wrong answers in {', '.join(wrong)}")
+
+
+if __name__ == "__main__":
+    main()

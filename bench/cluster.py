@@ -1,0 +1,122 @@
+"""Benchmarks of the operator, on the test cluster."""
+
+import json
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from signal import SIGKILL
+from urllib.request import urlopen
+
+from sites import REPO, example, manifest, wait_for
+from sites.cluster import ClusterJob, ClusterSite
+from sites.kubernetes import SYSTEM, Api, cluster_environment, command, rig, s3_client
+
+Figures = dict[str, float]
+# Enough keys that every worker owns some, so that a post commits only when all shards are served.
+EVENTS = "".join(f'{{"user": "u{n}"}}\n' for n in range(200)).encode()
+
+
+def start_up(site: ClusterSite, scale: float) -> Figures:
+    site.files.copy_in(REPO / "examples/data", "examples/data")
+    start = time.perf_counter()
+    site.run(example("wordcount.yaml"))
+    return {"`kubectl apply` to `Complete`, the word count example, s": time.perf_counter() - start}
+
+
+def many_jobs(site: ClusterSite, scale: float) -> Figures:
+    site.files.copy_in(REPO / "examples/data", "examples/data")
+    count = max(1, round(100 * scale))
+    spec = example("wordcount.yaml")["spec"] | {
+        "workers": 1,
+        "storage": {"bucket": site.bucket.name},
+    }
+    jobs = [
+        manifest("MapReduceJob", f"job-{n}", **spec | {"output": {"path": f"out/{n}/"}})
+        for n in range(count)
+    ]
+    start = time.perf_counter()
+    site.kubectl("apply", "--filename", "-", stdin="".join(map(json.dumps, jobs)))
+    site.jobs += [
+        ClusterJob(site.api, site.namespace, "MapReduceJob", f"job-{n}") for n in range(count)
+    ]
+    for job in site.jobs:
+        job.succeeded(timeout=900)
+    took = time.perf_counter() - start
+    peak = ["exec", f"deploy/{SYSTEM}-operator", "--", "grep", "VmHWM", "/proc/1/status"]
+    peak_kib = int(command("kubectl", "--namespace", SYSTEM, *peak).split()[1])
+    return {
+        f"{count} one-worker jobs applied at once, until all are complete, s": took,
+        "The operator's peak memory since it started, MiB": peak_kib / 1024,
+    }
+
+
+def time_to_flow_again(site: ClusterSite, strike: Callable[[ClusterJob, str], object]) -> float:
+    """From the loss of the worker on node 2 until a post to the one on node 1 is committed."""
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}}
+    preferred = [{"weight": 100, "podAffinityTerm": apart}]
+    affinity = {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
+    job = site.start(
+        manifest(
+            "StreamJob",
+            sources=[{"name": "events", "http": {}, "key": "user"}],
+            steps=[{"name": "counts", "from": ["events"], "update": {"builtin": "count"}}],
+            podTemplate={"spec": {"affinity": affinity}},
+        )
+    )
+    job.until(lambda: len(job.leases()) == 2 and job.condition("Ready"), "both workers were ready")
+    node_1 = site.api.operator()["spec"]["nodeName"]
+    on_node_1 = {pod["spec"]["nodeName"] == node_1: pod["metadata"]["name"] for pod in job.pods()}
+    url = f"{job.url(on_node_1[True])}/v1/sources/events"
+
+    def is_committed() -> bool:
+        with suppress(OSError), urlopen(url, EVENTS, timeout=60):
+            return True
+        return False
+
+    wait_for(is_committed, "a first commit")
+    start = time.perf_counter()
+    strike(job, on_node_1[False])
+    wait_for(is_committed, "a commit after the loss")
+    return time.perf_counter() - start
+
+
+def worker_loss(site: ClusterSite, scale: float) -> Figures:
+    took = time_to_flow_again(site, lambda job, worker: job.signal(worker, SIGKILL))
+    return {"A stream's worker is killed, until events are committed again, s": took}
+
+
+def node_loss(site: ClusterSite, scale: float) -> Figures:
+    try:
+        took = time_to_flow_again(site, lambda *_: rig("crash", "2"))
+    finally:
+        # Booting a node that is still on would start it twice.
+        rig("crash", "2")
+        rig("boot", "2")
+    return {"A stream's node loses power (10 s leases), until events are committed again, s": took}
+
+
+BENCHMARKS = {
+    "start-up": start_up,
+    "many-jobs": many_jobs,
+    "worker-loss": worker_loss,
+    "node-loss": node_loss,
+}
+
+
+def run(names: list[str], runs: int, scale: float) -> None:
+    os.environ.update(cluster_environment())
+    print("\n### On the cluster\n\n| Figure | Median | Each run |\n|---|--:|---|", flush=True)
+    with tempfile.TemporaryDirectory() as folder, closing(Api(Path(folder))) as api:
+        for name in names:
+            results = []
+            for _ in range(runs):
+                with closing(ClusterSite(api, s3_client(dict(os.environ)))) as site:
+                    results.append(BENCHMARKS[name](site, scale))
+            for figure in results[0]:
+                values = [result[figure] for result in results]
+                each = ", ".join(f"{value:.1f}" for value in values)
+                print(f"| {figure} | {statistics.median(values):.1f} | {each} |", flush=True)

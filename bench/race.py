@@ -1,0 +1,131 @@
+"""Runs one work on Slatemill and on each peer, and prints their table."""
+
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.digest import digest, is_sorted, lines_of, sequential_answer, totals_line
+from bench.generate import generate
+from bench.measure import Cost, measure
+from bench.works import NEED_JAVA, PEERS, WORKS, Data
+from sites import BIN, Json
+
+LONG_RUN_S = 60
+
+
+@dataclass(frozen=True)
+class Rules:
+    cache: Path
+    data: Path
+    scale: float
+    runs: int
+    workers: int | None
+    peers: list[str]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A command that runs in an empty folder, which holds its input as in/."""
+
+    name: str
+    command: list[str]
+    answer: Callable[[Path], Iterator[bytes]]
+
+
+def parts(folder: Path) -> Iterator[bytes]:
+    return lines_of(folder / "out", "part-*")
+
+
+def slates(folder: Path) -> Iterator[bytes]:
+    dump = [str(BIN / "slatemill"), "slates", "dump", "totals", "--state", str(folder / "state")]
+    for line in subprocess.check_output(dump, text=True).splitlines():
+        user, text = line.split("\t")
+        slate = json.loads(text)
+        yield totals_line(user, slate["count"], slate["sum"])
+
+
+def slatemill(name: str, job: Json, file: Path, rules: Rules) -> Engine:
+    file.write_text(json.dumps(job))
+    command = [str(BIN / "slatemill"), "run", str(file)]
+    if rules.workers:
+        command += ["--workers", str(rules.workers)]
+    if "rust" in job["spec"].get("map", {}):
+        command += ["--worker-bin", str(BIN / "rust-job")]
+    return Engine(name, command, slates if job["kind"] == "StreamJob" else parts)
+
+
+def peer(name: str, work: str, rules: Rules) -> Engine:
+    python = Path(sys.executable)
+    if package := PEERS[name]:
+        venv = rules.cache / "peers" / package.replace("==", "-")
+        python = venv / "bin/python"
+        if not (venv / ".installed").exists():
+            print(f"installing {package}", file=sys.stderr)
+            subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+            subprocess.run([python, "-m", "pip", "install", "--quiet", package], check=True)
+            (venv / ".installed").touch()
+    command = [str(python), "-m", f"bench.peers.{name}"]
+    subprocess.run([*command, "prepare"], check=True)
+    return Engine(name, [*command, work.replace("-", "_")], parts)
+
+
+def prepare_input(data: Data, rules: Rules) -> tuple[Path, str]:
+    """The input's folder, and the digest of the right answer."""
+    name = data.folder if rules.scale == 1 else f"{data.folder}-x{rules.scale:g}"
+    folder = rules.data / name
+    if not folder.exists():
+        print(f"generating {folder}", file=sys.stderr)
+        generate(data.workload, folder, data.scale * rules.scale)
+    return folder, data.answer if rules.scale == 1 else sequential_answer(data.workload, folder)
+
+
+def time_engine(engine: Engine, source: Path, ordered: bool, rules: Rules) -> tuple[Cost, set[str]]:
+    """The median cost, and the answers of all its runs."""
+    costs: list[Cost] = []
+    answers = set()
+    while len(costs) < rules.runs and not (costs and costs[0].wall_s > LONG_RUN_S):
+        with tempfile.TemporaryDirectory(dir=rules.data, prefix=".run-") as name:
+            folder = Path(name)
+            (folder / "in").mkdir()
+            for file in source.iterdir():
+                (folder / "in" / file.name).hardlink_to(file)
+            costs.append(measure(engine.command, folder))
+            in_order = not ordered or is_sorted(engine.answer(folder))
+            answers.add(digest(engine.answer(folder)) if in_order else "out of order")
+    return Cost(*map(statistics.median, zip(*costs, strict=True))), answers
+
+
+def race(name: str, rules: Rules) -> bool:
+    """Whether every engine gave the right answer."""
+    work = WORKS[name]
+    source, right = prepare_input(work.data, rules)
+    peers = [peer for peer in work.peers if peer in rules.peers]
+    if not shutil.which("javac") and (skipped := NEED_JAVA.intersection(peers)):
+        print(f"skipping {', '.join(skipped)}: install JDK 17", file=sys.stderr)
+        peers = [peer for peer in peers if peer not in skipped]
+    with tempfile.TemporaryDirectory() as files:
+        jobs = enumerate(work.jobs.items())
+        engines = [slatemill(*job, Path(files, f"{n}.yaml"), rules) for n, job in jobs]
+        engines += [peer(each, name, rules) for each in peers]
+        print(f"\n### {work.title}\n")
+        print("| Engine | Wall s | Ratio | CPU s | Memory MiB | Other CPU s | Answer |")
+        print("|---|--:|--:|--:|--:|--:|---|", flush=True)
+        base_s, all_right = 0.0, True
+        for engine in engines:
+            cost, answers = time_engine(engine, source, name == "sort", rules)
+            base_s = base_s or cost.wall_s
+            all_right &= answers == {right}
+            verdict = "right" if answers == {right} else f"WRONG: {answers}, not {right}"
+            print(
+                f"| {engine.name} | {cost.wall_s:.2f} | {cost.wall_s / base_s:.1f}x"
+                f" | {cost.cpu_s:.1f} | "
+                f"{cost.memory_mib:.0f} | {cost.other_cpu_s:.1f} | {verdict} |",
+                flush=True,
+            )
+    return all_right
