@@ -26,7 +26,8 @@ impl Args {
 
     /// Takes an argument that must be there.
     pub fn required<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
-        self.optional(name)?.ok_or_else(|| Error::new(format!("argument `{name}` is missing; add it to `args`")))
+        self.optional(name)?
+            .ok_or_else(|| Error::new(format!("argument `{name}` is missing; add it to `args`")))
     }
 
     pub(crate) fn refuse_rest(self) -> Result {

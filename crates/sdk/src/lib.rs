@@ -7,6 +7,7 @@ mod args;
 pub mod batch;
 mod counters;
 mod error;
+mod number;
 mod registry;
 pub mod stream;
 

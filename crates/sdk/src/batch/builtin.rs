@@ -1,7 +1,6 @@
 //! The batch built-ins. They use nothing that a user's function cannot.
 
 mod maps;
-mod number;
 mod reducers;
 mod words;
 

@@ -43,6 +43,8 @@ pub struct Output<'a> {
     sink: &'a mut dyn Sink,
     block: Vec<u8>,
     lines: usize,
+    /// Lines were dropped, so the work must fail even if the function swallowed the error.
+    is_broken: bool,
     file: String,
     report: Report,
 }
@@ -51,7 +53,7 @@ impl<'a> Output<'a> {
     /// An output that hands its blocks to `sink`.
     pub fn new(sink: &'a mut dyn Sink) -> Self {
         let block = Vec::with_capacity(2 * BLOCK);
-        Self { sink, block, lines: 0, file: String::new(), report: Report::default() }
+        Self { sink, block, lines: 0, is_broken: false, file: String::new(), report: Report::default() }
     }
 
     /// Writes the line `key<TAB>value`. A tab in the key starts another field; a line end is an error.
@@ -117,7 +119,11 @@ impl<'a> Output<'a> {
     /// For the caller of a function: hands over the last lines.
     pub fn finish(mut self) -> Result<Report> {
         self.flush()?;
-        Ok(self.report)
+        if self.is_broken {
+            Err(Error::new("the function went on after a write had failed"))
+        } else {
+            Ok(self.report)
+        }
     }
 
     /// Hands the lines written so far to the sink.
@@ -134,6 +140,7 @@ impl<'a> Output<'a> {
         };
         self.block.clear();
         self.lines = 0;
+        self.is_broken |= result.is_err();
         result.map_err(Error::belated)
     }
 }

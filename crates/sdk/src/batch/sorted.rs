@@ -32,6 +32,7 @@ pub struct Sorted<'a> {
 impl<'a> Sorted<'a> {
     /// Reads `source`, in which neighbours that share their first `group_fields` fields are one group.
     pub fn new(source: &'a mut dyn Source, group_fields: usize) -> Self {
+        let group_fields = group_fields.max(1);
         Self { source, group_fields, block: Vec::new(), position: 0, pairs: Vec::new() }
     }
 
@@ -46,6 +47,7 @@ impl<'a> Sorted<'a> {
         while let Some(end) = self.line_end()? {
             let (first_key, value) = split_fields(&self.block[self.position..end], self.group_fields);
             first_key.clone_into(&mut key);
+            pad(&mut key, 0, self.group_fields - 1);
             let first = Some(end - value.len()..end);
             self.position = end + 1;
             let mut values = Values { input: self, key: &key, first };
@@ -65,9 +67,9 @@ impl<'a> Sorted<'a> {
         let Some(start) = self.take_block()? else { return Ok(None) };
         self.pairs.clear();
         for line in Lines::new(&self.block[start..]) {
+            let start = self.pairs.len();
             self.pairs.extend_from_slice(line);
-            let tabs = line.iter().filter(|&&byte| byte == b'\t').take(self.group_fields).count();
-            self.pairs.extend(std::iter::repeat_n(b'\t', self.group_fields - tabs));
+            pad(&mut self.pairs, start, self.group_fields);
             self.pairs.push(b'\n');
         }
         Ok(Some(Lines::new(&self.pairs)))
@@ -97,6 +99,13 @@ impl<'a> Sorted<'a> {
     }
 }
 
+/// Adds tabs until `text[start..]` has `tabs` of them, since a field that is missing is an empty one.
+#[inline]
+fn pad(text: &mut Vec<u8>, start: usize, tabs: usize) {
+    let found = text[start..].iter().filter(|&&byte| byte == b'\t').take(tabs).count();
+    text.extend(std::iter::repeat_n(b'\t', tabs - found));
+}
+
 /// One key's values. They are read as they are asked for, so a group may be larger than memory.
 pub struct Values<'group, 'input> {
     input: &'group mut Sorted<'input>,
@@ -114,7 +123,7 @@ impl Values<'_, '_> {
         }
         let Some(end) = self.input.line_end()? else { return Ok(None) };
         let (key, value) = split_fields(&self.input.block[self.input.position..end], self.input.group_fields);
-        if key != self.key {
+        if !self.key.strip_prefix(key).is_some_and(|missing| missing.iter().all(|&byte| byte == b'\t')) {
             return Ok(None);
         }
         self.input.position = end + 1;
@@ -124,7 +133,8 @@ impl Values<'_, '_> {
     /// The remaining values, each parsed from its text.
     pub fn parse<T: FromStr<Err: Display>>(&mut self) -> impl Iterator<Item = Result<T>> {
         fn parse<T: FromStr<Err: Display>>(value: &[u8]) -> Result<T> {
-            let parsed = str::from_utf8(value).map_err(Error::new).and_then(|text| text.parse().map_err(Error::new));
+            let parsed =
+                str::from_utf8(value).map_err(Error::new).and_then(|text| text.parse().map_err(Error::new));
             parsed.map_err(|error| error.context(format_args!("value {}", quote(value))))
         }
         std::iter::from_fn(|| self.next().transpose().map(|value| parse(value?)))

@@ -33,7 +33,8 @@ fn reduce(name: &str, input: &str) -> Result<String, String> {
 fn tokens_match_split_at_every_alignment() {
     for length in 0..200_usize {
         for stride in [1, 2, 7, 17, 63, 64, 65, 500] {
-            let text: Vec<u8> = (0..length).map(|i| if i % stride == stride - 1 { b' ' } else { b'a' }).collect();
+            let text: Vec<u8> =
+                (0..length).map(|i| if i % stride == stride - 1 { b' ' } else { b'a' }).collect();
             let mut written = Vec::new();
             tokens(&text, |byte| byte != b' ').for_each(|token| (token, "").append_to(&mut written));
             let runs = text.split(|&byte| byte == b' ').filter(|run| !run.is_empty());
@@ -45,7 +46,10 @@ fn tokens_match_split_at_every_alignment() {
 #[test]
 fn words_are_runs_of_letters_in_any_script() {
     assert_eq!(words(json!({}), "It's 2 o'clock_now\nok\n"), "It|s|o|clock|now|ok|");
-    assert_eq!(words(json!({}), "naïve—Straße “日本語” ½ हिन्दी cafe\u{301}\n"), "naïve|Straße|日本語|हिन्दी|cafe\u{301}|");
+    assert_eq!(
+        words(json!({}), "naïve—Straße “日本語” ½ हिन्दी cafe\u{301}\n"),
+        "naïve|Straße|日本語|हिन्दी|cafe\u{301}|"
+    );
     assert_eq!(words(json!({"lowercase": true}), "The END\n"), "the|end|");
     assert_eq!(words(json!({"lowercase": true}), "The ÉCOLE ΟΔΟΣ\n"), "the|école|οδος|");
 }
@@ -118,14 +122,14 @@ fn a_group_spans_blocks_and_may_be_left_unread() {
         }
     }
     let mut firsts = Vec::new();
-    let mut source = LineByLine(Lines::new(b"a\tx\t1\na\tx\t2\na\ty\t3\t4\nb\n"));
+    let mut source = LineByLine(Lines::new(b"a\tx\t1\na\tx\t2\na\ty\t3\t4\nb\nb\t\t5\n"));
     Sorted::new(&mut source, 2)
         .for_each_group(|key, values| {
             firsts.push([key, b"=", values.next()?.unwrap()].concat());
             Ok(())
         })
         .unwrap();
-    assert_eq!(firsts, [&b"a\tx=1"[..], b"a\ty=3\t4", b"b="]);
+    assert_eq!(firsts, [&b"a\tx=1"[..], b"a\ty=3\t4", b"b\t="]);
 }
 
 #[test]
@@ -145,7 +149,8 @@ fn a_line_end_in_a_record_is_an_error() {
 
 #[test]
 fn a_failed_map_blames_its_record() {
-    let registry = Registry::new().map("picky", |line, _| if line == b"c" { Err(Error::new("no")) } else { Ok(()) });
+    let registry =
+        Registry::new().map("picky", |line, _| if line == b"c" { Err(Error::new("no")) } else { Ok(()) });
     let mut mapper = registry.build_mapper("picky", Args::default()).unwrap();
     let error = mapper.map_lines(Lines::new(b"a\n\nc\n"), &mut Output::new(&mut Vec::new())).unwrap_err();
     assert_eq!(error.record(), Some(2));

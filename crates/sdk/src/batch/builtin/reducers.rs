@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::number::Number;
 use crate::Result;
 use crate::batch::{Fold, Output, Reducer, Sorted, Values};
+use crate::number::Number;
 
 pub(super) struct Sum;
 

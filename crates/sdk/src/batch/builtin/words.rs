@@ -9,7 +9,8 @@ use crate::batch::{Lines, Mapper, Output, tokens};
 use crate::{Args, Result};
 
 /// A combining mark belongs to the letter before it: an accent, or a vowel sign in an Indic script.
-static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\p{L}[\p{L}\p{M}]*").expect("the pattern is valid"));
+static WORD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\p{L}[\p{L}\p{M}]*").expect("the pattern is valid"));
 
 pub(super) struct Words {
     lowercase: bool,
@@ -23,7 +24,7 @@ impl Words {
         Ok(Self { lowercase: args.optional("lowercase")?.unwrap_or(false), lowered: Vec::new(), word: None })
     }
 
-    fn map_ascii(&mut self, mut text: &[u8], out: &mut Output<'_>) -> Result {
+    fn map_ascii<'a>(&'a mut self, mut text: &'a [u8], out: &mut Output<'_>) -> Result {
         if self.lowercase {
             self.lowered.clear();
             self.lowered.extend(text.iter().map(u8::to_ascii_lowercase));

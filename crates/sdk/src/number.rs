@@ -7,17 +7,20 @@ use crate::{Error, Result, quote};
 
 /// Decimals are exact as far as 38 digits go, so a sum does not depend on how its terms were grouped.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Number {
+pub(crate) enum Number {
     /// `digits / 10^scale`.
-    Exact { digits: i128, scale: u32 },
+    Exact {
+        digits: i128,
+        scale: u32,
+    },
     Float(f64),
 }
 
 impl Number {
-    pub(super) const ZERO: Self = Self::Exact { digits: 0, scale: 0 };
+    pub(crate) const ZERO: Self = Self::Exact { digits: 0, scale: 0 };
 
     #[inline]
-    pub(super) fn parse(value: &[u8]) -> Result<Self> {
+    pub(crate) fn parse(value: &[u8]) -> Result<Self> {
         if (1..=18).contains(&value.len()) && value.iter().all(u8::is_ascii_digit) {
             let digits = value.iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0'));
             return Ok(Self::Exact { digits: digits.into(), scale: 0 });
@@ -52,16 +55,20 @@ impl Number {
     }
 
     #[inline]
-    pub(super) fn add(self, other: Self) -> Result<Self> {
+    pub(crate) fn add(self, other: Self) -> Result<Self> {
         let sum = match self.align(other).map(|(a, b, scale)| (a.checked_add(b), scale)) {
             Some((Some(digits), scale)) => return Ok(Self::Exact { digits, scale }),
             Some((None, 0)) => return Err(Error::new("the sum has more than 38 digits")),
             _ => self.to_float() + other.to_float(),
         };
-        if sum.is_finite() { Ok(Self::Float(sum)) } else { Err(Error::new("the sum is too large for a float")) }
+        if sum.is_finite() {
+            Ok(Self::Float(sum))
+        } else {
+            Err(Error::new("the sum is too large for a float"))
+        }
     }
 
-    pub(super) fn compare(self, other: Self) -> Ordering {
+    pub(crate) fn compare(self, other: Self) -> Ordering {
         match self.align(other) {
             Some((a, b, _)) => a.cmp(&b),
             None => self.to_float().total_cmp(&other.to_float()),
@@ -71,7 +78,8 @@ impl Number {
     /// Both numbers' digits at their common scale, and that scale.
     #[inline]
     fn align(self, other: Self) -> Option<(i128, i128, u32)> {
-        let (Self::Exact { digits: a, scale: of_a }, Self::Exact { digits: b, scale: of_b }) = (self, other) else {
+        let (Self::Exact { digits: a, scale: of_a }, Self::Exact { digits: b, scale: of_b }) = (self, other)
+        else {
             return None;
         };
         if of_a == of_b {

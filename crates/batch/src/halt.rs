@@ -1,0 +1,76 @@
+//! Why an attempt stops short.
+
+use std::fmt::Display;
+
+use slatemill_protocol::batch::AttemptId;
+use slatemill_protocol::{Blame, Failure};
+use slatemill_store::{Error, ErrorKind};
+
+pub(crate) type Result<T = (), E = Halt> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Halt {
+    Failed(Failure),
+    /// What these winners wrote is missing or damaged, so their tasks must run again.
+    Lost(Vec<AttemptId>),
+}
+
+impl Halt {
+    /// The job or its input is wrong.
+    pub fn job(message: impl Display) -> Self {
+        Self::Failed(Failure::new(Blame::Job, message))
+    }
+
+    /// Another attempt may do better.
+    pub fn attempt(message: impl Display) -> Self {
+        Self::Failed(Failure::new(Blame::Attempt, message))
+    }
+
+    pub fn cancelled() -> Self {
+        Self::attempt("the attempt was cancelled")
+    }
+
+    /// Sorts an error in reading the job's input, which will not come back or mend itself.
+    pub fn input(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::Damaged => Self::job(error),
+            _ => error.into(),
+        }
+    }
+
+    /// Sorts an error of a sort or merge. A full scratch disk is no outage: waiting would not end it.
+    pub fn scratch(error: Error) -> Self {
+        if error.kind() == ErrorKind::Invalid { Self::job(error) } else { Self::attempt(error) }
+    }
+
+    /// Names the input in hand, unless the store is to blame.
+    pub fn at(self, place: impl Display) -> Self {
+        match self {
+            Self::Failed(Failure { blame: blame @ (Blame::Job | Blame::Attempt), message }) => {
+                Self::Failed(Failure { blame, message: format!("{place}: {message}") })
+            }
+            other => other,
+        }
+    }
+
+    /// Sorts an error in reading what `writer` committed.
+    pub fn reading(writer: AttemptId, error: Error) -> Self {
+        if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Damaged | ErrorKind::Changed) {
+            return error.into();
+        }
+        tracing::warn!("the output of {writer} is lost: {error}");
+        Self::Lost(vec![writer])
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        let blame = match error.kind() {
+            ErrorKind::Unavailable => Blame::StoreUnavailable,
+            ErrorKind::Refused => Blame::StoreRefused,
+            ErrorKind::NotFound | ErrorKind::Damaged => Blame::Attempt,
+            ErrorKind::Changed | ErrorKind::Invalid => Blame::Job,
+        };
+        Self::Failed(Failure::new(blame, error))
+    }
+}

@@ -1,0 +1,159 @@
+//! A map task's output on its way to its run: through the fold table, the combiner and the sort.
+//!
+//! Each record is combined exactly once. A combiner may change keys, so its output is sorted anew.
+
+use slatemill_crds::Function;
+use slatemill_runs::{Cursor, RunWriter, Shape, SortBuffer, Sorter};
+use slatemill_sdk::batch::{Lines, Reducer, Sorted};
+
+use super::fold::{FoldTable, Overflow};
+use super::keys::Keys;
+use super::partition::Partitioner;
+use super::source::SortedLines;
+use crate::halt::{Halt, Result};
+use crate::plan::Plan;
+use crate::running::{LineSink, Running};
+
+const RECORDS_PER_PULSE: u64 = 1 << 12;
+/// Sorting more at once gains nothing, and a sort buffer's offsets have 32 bits.
+const MOST_COMBINED_BYTES: usize = 1 << 30;
+
+pub(crate) enum Collector<'a> {
+    Sorting(Shuffled),
+    Combining(Combiner<'a>),
+    Folding(FoldTable, Combiner<'a>),
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(running: &'a Running<'a>, plan: &Plan) -> Result<Self> {
+        let (memory, keys) = (running.memory(), running.keys()?);
+        let shuffled = |memory| Shuffled {
+            keys: keys.clone(),
+            partitioner: plan.partitioner(),
+            sorter: Sorter::new(&running.executor.settings.scratch, memory),
+            encoded: Vec::new(),
+        };
+        let Some(function) = &running.spec().combine else {
+            return Ok(Self::Sorting(shuffled(memory / 4 * 3)));
+        };
+        let reducer = running.reducer(function)?;
+        let fold = reducer.fold();
+        let combiner = |memory: usize, next| {
+            let memory = memory.min(MOST_COMBINED_BYTES);
+            Combiner { running, function, reducer, buffer: SortBuffer::default(), memory, next }
+        };
+        Ok(match fold {
+            None => Self::Combining(combiner(memory / 2, shuffled(memory / 3))),
+            Some(fold) => {
+                let table = FoldTable::new(fold, keys.key_fields(), memory / 2);
+                Self::Folding(table, combiner(memory / 8, shuffled(memory / 4)))
+            }
+        })
+    }
+
+    pub fn finish(self) -> Result<Shuffled> {
+        let mut combiner = match self {
+            Self::Sorting(shuffled) => return Ok(shuffled),
+            Self::Combining(combiner) => combiner,
+            Self::Folding(table, mut combiner) => table.finish(&mut combiner).map(|()| combiner)?,
+        };
+        combiner.combine()?;
+        Ok(combiner.next)
+    }
+}
+
+impl LineSink for Collector<'_> {
+    const COUNTER: Option<&'static str> = Some("mapOutputRecords");
+
+    fn take(&mut self, mut lines: Lines<'_>) -> Result {
+        match self {
+            Self::Sorting(shuffled) => shuffled.take(lines),
+            Self::Combining(combiner) => lines.try_for_each(|line| combiner.unfolded(line)),
+            Self::Folding(table, combiner) => table.add(lines, combiner),
+        }
+    }
+}
+
+/// Sorts a buffer of records at a time, and runs the combine function over it.
+pub(crate) struct Combiner<'a> {
+    running: &'a Running<'a>,
+    function: &'a Function,
+    reducer: Box<dyn Reducer>,
+    buffer: SortBuffer,
+    memory: usize,
+    next: Shuffled,
+}
+
+impl Combiner<'_> {
+    fn combine(&mut self) -> Result {
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        let keys = self.next.keys.clone();
+        let mut lines = SortedLines::new(self.running, &keys, self.buffer.sorted(), Halt::from);
+        self.running.call(self.function, &mut self.next, |out| {
+            let combined = self.reducer.reduce_all(&mut Sorted::new(&mut lines, keys.key_fields()), out);
+            combined.map_err(|error| self.running.blame(self.function, error))
+        })?;
+        self.buffer.clear();
+        Ok(())
+    }
+}
+
+impl Overflow for Combiner<'_> {
+    #[inline]
+    fn folded(&mut self, line: &[u8]) -> Result {
+        self.next.push(line)
+    }
+
+    #[inline]
+    fn unfolded(&mut self, line: &[u8]) -> Result {
+        let record = self.next.keys.record(line, &mut self.next.encoded).map_err(Halt::job)?;
+        self.buffer.push(0, record.key, record.value)?;
+        if self.buffer.bytes() >= self.memory { self.combine() } else { Ok(()) }
+    }
+}
+
+/// Records that are bound for reducers as they are.
+pub(crate) struct Shuffled {
+    keys: Keys,
+    partitioner: Partitioner,
+    sorter: Sorter,
+    encoded: Vec<u8>,
+}
+
+impl Shuffled {
+    #[inline]
+    fn push(&mut self, line: &[u8]) -> Result {
+        let record = self.keys.record(line, &mut self.encoded).map_err(Halt::job)?;
+        self.sorter
+            .push(self.partitioner.partition(record.group), record.key, record.value)
+            .map_err(Halt::scratch)
+    }
+
+    /// Writes the attempt's run.
+    pub fn store(self, running: &Running<'_>) -> Result {
+        let mut records = self.sorter.finish().map_err(Halt::scratch)?;
+        let mut run =
+            RunWriter::new(running.stores().writer(&running.work()?.run(running.id)?)?, Shape::SCANNED);
+        let mut count = 0_u64;
+        while records.advance().map_err(Halt::scratch)? {
+            run.push(records.section(), records.key(), records.value())?;
+            count += 1;
+            if count.is_multiple_of(RECORDS_PER_PULSE) {
+                running.pulse()?;
+            }
+        }
+        running.pulse()?;
+        running.count("shuffleBytes", run.finish()?.finish()?);
+        Ok(())
+    }
+}
+
+impl LineSink for Shuffled {
+    const COUNTER: Option<&'static str> = None;
+
+    fn take(&mut self, mut lines: Lines<'_>) -> Result {
+        lines.try_for_each(|line| self.push(line))
+    }
+}

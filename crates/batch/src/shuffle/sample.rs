@@ -1,0 +1,116 @@
+//! Choosing range boundaries, by running the map function over small probes spread through the input.
+
+use std::thread;
+
+use slatemill_input::{Cut, FileReader, Piece};
+use slatemill_sdk::batch::Lines;
+use slatemill_store::Object;
+
+use super::keys::Keys;
+use super::partition::{self, LONGEST_BOUNDARY, Sample};
+use crate::feed::Feed;
+use crate::halt::{Halt, Result};
+use crate::running::{LineSink, Running};
+
+const PROBE_BYTES: u64 = 64 << 10;
+const FEWEST_PROBES: u64 = 32;
+const MOST_PROBES: u64 = 2048;
+/// Input that is already sorted gives each probe one narrow range of keys, so a partition needs several.
+const PROBES_PER_PARTITION: u64 = 4;
+const PROBES_AT_ONCE: usize = 8;
+const MOST_SAMPLES: usize = 200_000;
+
+/// The same input gives the same boundaries.
+pub(crate) fn boundaries(
+    running: &Running<'_>,
+    keys: &Keys,
+    files: &[Object],
+    cut: Cut,
+    partitions: u32,
+) -> Result<Vec<Vec<u8>>> {
+    let (stores, reading) = (running.stores(), running.reading()?);
+    let input_bytes: u64 = files.iter().map(|file| file.size).sum();
+    let wanted = (u64::from(partitions) * PROBES_PER_PARTITION).clamp(FEWEST_PROBES, MOST_PROBES);
+    let stride = (input_bytes / wanted).max(1);
+    let splits = running.wait(slatemill_input::splits(
+        stores,
+        files.to_vec(),
+        reading,
+        cut,
+        stride.max(PROBE_BYTES),
+    ))?;
+    let probes = probes(splits.into_iter().flat_map(|split| split.pieces), stride);
+
+    let mut reservoir = Reservoir { keys, samples: Vec::new(), seen: 0, random: fastrand::Rng::with_seed(0) };
+    // What the function counts here, it will count again in the map tasks.
+    let rehearsal = Running::new(running.executor, running.id, running.watch);
+    let mut feed = Feed::new(&rehearsal, input_bytes)?;
+    rehearsal.call(&running.spec().map, &mut reservoir, |out| {
+        for probes in probes.chunks(PROBES_AT_ONCE) {
+            let opened: Vec<_> = thread::scope(|scope| {
+                let open = |probe: &Probe| FileReader::open(stores, &probe.piece, reading);
+                let opening: Vec<_> = probes.iter().map(|probe| scope.spawn(move || open(probe))).collect();
+                opening
+                    .into_iter()
+                    .map(|thread| thread.join().expect("opening a file does not panic"))
+                    .collect()
+            });
+            for (file, probe) in opened.into_iter().zip(probes) {
+                feed.file(file.map_err(Halt::input)?, probe.bytes as usize, out)?;
+            }
+        }
+        feed.finish(out)
+    })?;
+    Ok(partition::boundaries(reservoir.samples, partitions))
+}
+
+struct Probe {
+    piece: Piece,
+    /// How much to map, from the piece's start.
+    bytes: u64,
+}
+
+/// A probe for every `stride` bytes. A file that cannot be divided gives all of its probes from its start.
+fn probes(pieces: impl Iterator<Item = Piece>, stride: u64) -> Vec<Probe> {
+    let mut end = stride / 2;
+    let probe = |mut piece: Piece| {
+        let start = end;
+        end += piece.bytes();
+        let bytes = (end / stride - start / stride) * PROBE_BYTES;
+        if piece.bytes() < piece.object.size {
+            piece.range.end = piece.range.end.min(piece.range.start + bytes);
+        }
+        (bytes > 0).then_some(Probe { piece, bytes })
+    };
+    pieces.filter_map(probe).collect()
+}
+
+/// An even sample of the records that it is given.
+struct Reservoir<'a> {
+    keys: &'a Keys,
+    samples: Vec<Sample>,
+    seen: u64,
+    random: fastrand::Rng,
+}
+
+impl LineSink for Reservoir<'_> {
+    const COUNTER: Option<&'static str> = None;
+
+    fn take(&mut self, lines: Lines<'_>) -> Result {
+        let mut encoded = Vec::new();
+        for line in lines {
+            let group = self.keys.record(line, &mut encoded).map_err(Halt::job)?.group;
+            let sample = || Sample {
+                group: group[..group.len().min(LONGEST_BOUNDARY)].into(),
+                weight: line.len() + 1,
+            };
+            self.seen += 1;
+            if self.samples.len() < MOST_SAMPLES {
+                self.samples.push(sample());
+            } else if let Some(replaced) = self.samples.get_mut(self.random.u64(..self.seen) as usize) {
+                *replaced = sample();
+            }
+        }
+        Ok(())
+    }
+}

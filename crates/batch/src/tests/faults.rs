@@ -1,0 +1,154 @@
+use std::thread;
+
+use slatemill_protocol::Blame;
+
+use super::*;
+
+fn sort_job(site: &Site, overwrite: bool) -> Job {
+    site.write("in/a", "b\na\n");
+    site.write("in/b", "c\n");
+    let output = json!({"path": "out/", "overwrite": overwrite});
+    site.job(json!({"reduce": builtin("identity"), "reducers": 1, "output": output}), AMPLE)
+}
+
+#[test]
+fn a_missing_or_damaged_run_names_its_map_task() {
+    let site = Site::new();
+    let mut job = sort_job(&site, false);
+    job.run_to(Stage::Map).unwrap();
+    fs::remove_file(site.path("work/runs/map-0.1")).unwrap();
+    let mut damaged = fs::read(site.path("work/runs/map-1.1")).unwrap();
+    damaged[23] ^= 1;
+    site.write("work/runs/map-1.1", damaged);
+
+    for index in [0, 1] {
+        assert_eq!(job.attempt(id(Stage::Reduce, 0, index + 1)).unwrap().lost, [id(Stage::Map, index, 1)]);
+        job.attempt(id(Stage::Map, index, 2)).unwrap();
+        job.maps.set(index, Attempt(2));
+    }
+    job.attempt(id(Stage::Reduce, 0, 3)).unwrap();
+    job.parts.set(0, Attempt(3));
+    job.attempt(id(Stage::Publish, 0, 1)).unwrap();
+    assert_eq!(site.names("out"), ["_SUCCESS", "part-00000"]);
+    assert_eq!(site.parts(), ["a\nb\nc\n"]);
+}
+
+#[test]
+fn a_vanished_upload_names_its_task_and_withholds_success() {
+    let site = Site::new();
+    let mut job = sort_job(&site, false);
+    job.run_to(Stage::Reduce).unwrap();
+    fs::remove_dir_all(site.path("out")).unwrap();
+    assert_eq!(job.attempt(id(Stage::Publish, 0, 1)).unwrap().lost, [id(Stage::Reduce, 0, 1)]);
+    assert!(site.names("out").is_empty());
+}
+
+#[test]
+fn overwriting_twice_over_leaves_this_jobs_parts_and_other_files() {
+    let site = Site::new();
+    ["_SUCCESS", "notes", "part-00000", "part-00001.gz"]
+        .iter()
+        .for_each(|name| site.write(&format!("out/{name}"), "old"));
+    let mut job = sort_job(&site, true);
+    job.run_to(Stage::Reduce).unwrap();
+    job.attempt(id(Stage::Reduce, 0, 2)).unwrap();
+
+    assert!(job.attempt_watched(id(Stage::Publish, 0, 1), &Watch::new(|| false)).is_err());
+    assert_eq!(site.parts(), ["old", "old"]);
+    for attempt in [id(Stage::Publish, 0, 2), id(Stage::Publish, 0, 3), id(Stage::Clean, 0, 1)] {
+        assert_eq!(job.attempt(attempt).unwrap().lost, []);
+    }
+    assert_eq!(site.names("out"), ["_SUCCESS", "notes", "part-00000"]);
+    assert_eq!(site.parts(), ["a\nb\nc\n"]);
+}
+
+#[test]
+fn parts_of_another_job_stop_the_publish() {
+    let site = Site::new();
+    let mut job = sort_job(&site, false);
+    job.run_to(Stage::Reduce).unwrap();
+    site.write("out/part-00001", "theirs");
+    assert!(job.attempt(id(Stage::Publish, 0, 1)).unwrap_err().message.contains("gained part-00001"));
+    assert_eq!(site.parts(), ["theirs"]);
+}
+
+#[test]
+fn clean_leaves_nothing_at_any_stage() {
+    for reached in [None, Some(Stage::Plan), Some(Stage::Map), Some(Stage::Reduce)] {
+        let site = Site::new();
+        let mut job = sort_job(&site, false);
+        reached.map(|stage| job.run_to(stage).unwrap());
+        job.attempt(id(Stage::Clean, 0, 1)).unwrap();
+        assert!(site.names("out").is_empty() && !site.path("work").exists());
+    }
+}
+
+#[test]
+fn a_failure_names_its_place_and_leaves_no_output() {
+    let numbers = json!({"keyFields": ["number"]});
+    let sum = builtin("sum");
+    for (fields, blame, expected) in [
+        (
+            json!({"map": {"rust": "number"}, "input": {"paths": ["in"], "splitSize": 100}}),
+            Blame::Attempt,
+            "in/a, line 501: rust number: invalid digit",
+        ),
+        (json!({"map": {"rust": "panic"}}), Blame::Attempt, "out of cheese"),
+        (
+            json!({"reduce": sum, "shuffle": numbers}),
+            Blame::Job,
+            "in/a: shuffle.keyFields says that field 1 is a number",
+        ),
+        (
+            json!({"map": {"rust": "careless"}, "reduce": sum, "shuffle": numbers}),
+            Blame::Job,
+            "but it is \"x\"",
+        ),
+        (
+            json!({"combine": sum, "reduce": sum}),
+            Blame::Job,
+            "in/a: builtin sum: key \"1\": the value \"\" is not",
+        ),
+        (json!({"reduce": builtin("mean")}), Blame::Job, "no reduce function is named `mean`"),
+        (json!({"output": {"path": "in/out"}}), Blame::Job, "overlaps the input"),
+        (json!({"input": {"paths": ["*/a"]}, "output": {"path": "in"}}), Blame::Job, "overlaps the input"),
+        (json!({"output": {"path": "full"}}), Blame::Job, "already holds files, such as file"),
+        (json!({"output": {"path": "full/file", "overwrite": true}}), Blame::Job, "is a file"),
+    ] {
+        let site = Site::new();
+        site.write("in/a", "1\n".repeat(500) + "x\n");
+        site.write("full/file", "");
+        let mut job = site.job(fields, AMPLE);
+        let failure = job.run().unwrap_err();
+        assert!(failure.blame == blame && failure.message.contains(expected), "{failure:?}");
+        job.attempt(id(Stage::Clean, 0, 1)).unwrap();
+        assert!(site.names("out").is_empty());
+    }
+}
+
+#[test]
+fn cancelling_stops_a_command_that_would_never_end() {
+    let site = Site::new();
+    site.write("in/a", "line\n");
+    let script = format!("touch {}; exec sleep 3600", site.path("started").display());
+    let mut job = site.job(json!({"map": {"command": ["sh", "-c", script]}}), AMPLE);
+    job.run_to(Stage::Plan).unwrap();
+    let watch = Watch::new(|| true);
+    thread::scope(|scope| {
+        let attempt = scope.spawn(|| job.attempt_watched(id(Stage::Map, 0, 1), &watch));
+        while !site.path("started").exists() && !attempt.is_finished() {
+            thread::sleep(Duration::from_millis(1));
+        }
+        watch.cancel();
+        assert!(attempt.join().unwrap().unwrap_err().message.contains("cancelled"));
+    });
+    assert!(site.names("out").is_empty());
+}
+
+#[test]
+fn a_plan_in_a_newer_format_is_refused_by_name() {
+    let site = Site::new();
+    site.write("work/plan.1.json", r#"{"formatVersion": 2, "content": null}"#);
+    let failure = sort_job(&site, false).attempt(id(Stage::Map, 0, 1)).unwrap_err();
+    assert!(failure.message.contains("plan.1.json: it has format 2"), "{failure}");
+}
