@@ -1,0 +1,216 @@
+//! A child process and its pipes. No call here waits for more than a moment, whatever the child does.
+
+mod group;
+mod stderr;
+
+use std::fmt;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::Signal;
+use slatemill_sdk::batch::Lines;
+use tempfile::TempDir;
+
+use group::Group;
+pub(crate) use stderr::Reported;
+use stderr::Stderr;
+
+/// The longest that [`Child::exchange`] waits.
+pub(crate) const PATIENCE: Duration = Duration::from_millis(50);
+/// With both pipes closed there is nothing to wait on, and the exit is usually just about to come.
+const PATIENCE_FOR_EXIT: Duration = Duration::from_millis(2);
+const READ_BYTES: usize = 256 << 10;
+const LONGEST_LINE: usize = 128 << 20;
+
+/// What came of one [`Child::exchange`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Turn {
+    /// The child read or wrote something.
+    Moved,
+    /// It did neither.
+    Idle,
+    /// It has ended, and all that it wrote has been given out.
+    Ended(Exit),
+}
+
+/// How a child ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Exit {
+    status: ExitStatus,
+    /// Whether its code is one of `okExitCodes`.
+    pub is_ok: bool,
+}
+
+/// A running function. Dropping it kills the process and its descendants.
+#[derive(Debug)]
+pub(crate) struct Child {
+    group: Group,
+    stdin: Option<ChildStdin>,
+    stdout: Option<ChildStdout>,
+    stderr: Stderr,
+    ok_exit_codes: Vec<i32>,
+    /// `..whole` is lines, and `whole..filled` is the start of another.
+    received: Vec<u8>,
+    whole: usize,
+    filled: usize,
+    /// Last, so that it is removed after the processes are gone.
+    _working: TempDir,
+}
+
+impl Child {
+    pub(crate) fn spawn(mut command: Command, working: TempDir, ok_exit_codes: Vec<i32>) -> io::Result<Self> {
+        let (stderr, its_stderr) = io::pipe()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(its_stderr);
+        let mut group = Group::spawn(command)?;
+        let (stdin, stdout) = (group.process.stdin.take(), group.process.stdout.take());
+        for pipe in stdin.iter().map(AsFd::as_fd).chain(stdout.iter().map(AsFd::as_fd)) {
+            rustix::io::ioctl_fionbio(pipe, true)?;
+            // Lets the child work on while the worker sorts or uploads. A refusal costs only speed.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::pipe::fcntl_setpipe_size(pipe, READ_BYTES);
+        }
+        let stderr = Stderr::follow(stderr)?;
+        let received = vec![0; READ_BYTES];
+        Ok(Self {
+            group,
+            stdin,
+            stdout,
+            stderr,
+            ok_exit_codes,
+            received,
+            whole: 0,
+            filled: 0,
+            _working: working,
+        })
+    }
+
+    /// Writes as much of `input` as the child takes, and reads what it has written into [`Child::lines`].
+    pub(crate) fn exchange(&mut self, input: &mut &[u8]) -> io::Result<Turn> {
+        self.received.copy_within(self.whole..self.filled, 0);
+        (self.whole, self.filled) = (0, self.filled - self.whole);
+        if self.transfer(input)? {
+            return Ok(Turn::Moved);
+        }
+        self.wait_for_pipes(!input.is_empty())?;
+        if self.transfer(input)? {
+            return Ok(Turn::Moved);
+        }
+        let Some(status) = self.group.process.try_wait()? else { return Ok(Turn::Idle) };
+        let is_ok = status.code().is_some_and(|code| self.ok_exit_codes.contains(&code));
+        Ok(match self.read()? {
+            true => Turn::Moved,
+            // A process in the background may have more to write, and cutting that short would lose records.
+            false if is_ok && self.stdout.is_some() => Turn::Idle,
+            false => Turn::Ended(Exit { status, is_ok }),
+        })
+    }
+
+    /// The lines that the last exchange completed.
+    pub(crate) fn lines(&self) -> Lines<'_> {
+        Lines::new(&self.received[..self.whole])
+    }
+
+    /// What has been read after the last line end.
+    pub(crate) fn unended(&self) -> &[u8] {
+        &self.received[self.whole..self.filled]
+    }
+
+    pub(crate) fn close_stdin(&mut self) {
+        self.stdin = None;
+    }
+
+    /// The `reporter:` lines since the last call, if there were any.
+    pub(crate) fn take_reported(&self) -> Option<Reported> {
+        self.stderr.take_reported()
+    }
+
+    /// Kills whatever is left of the child, and reads its stderr to the end.
+    pub(crate) fn kill(&mut self) {
+        self.group.kill();
+        self.stderr.wait();
+    }
+
+    /// Kills the child, and gives `what` happened together with the end of its stderr.
+    pub(crate) fn obituary(&mut self, what: impl fmt::Display) -> String {
+        self.kill();
+        // Only a message's first line shows in `kubectl get`, and the cause is most often on stderr's last.
+        let tail = self.stderr.tail();
+        match tail.rsplit_once('\n') {
+            Some((_, last)) if last.len() < 400 => format!("{what}: {last}\nIts stderr ends:\n{tail}"),
+            Some(_) => format!("{what}\nIts stderr ends:\n{tail}"),
+            None if tail.is_empty() => what.to_string(),
+            None => format!("{what}: {tail}"),
+        }
+    }
+
+    fn transfer(&mut self, input: &mut &[u8]) -> io::Result<bool> {
+        Ok(self.write(input)? | self.read()?)
+    }
+
+    fn write(&mut self, input: &mut &[u8]) -> io::Result<bool> {
+        let Some(stdin) = self.stdin.as_mut().filter(|_| !input.is_empty()) else { return Ok(false) };
+        match stdin.write(input) {
+            Ok(written) => *input = &input[written..],
+            // A program that stops reading is judged by its exit code.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.stdin = None,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
+            Err(error) => return Err(error),
+        }
+        Ok(true)
+    }
+
+    fn read(&mut self) -> io::Result<bool> {
+        let Some(stdout) = &mut self.stdout else { return Ok(false) };
+        if self.filled == self.received.len() {
+            if self.filled >= LONGEST_LINE {
+                return Err(io::Error::other(format!(
+                    "it wrote a line of more than {} MiB",
+                    LONGEST_LINE >> 20
+                )));
+            }
+            self.received.resize(2 * self.filled, 0);
+        }
+        let start = self.filled;
+        match stdout.read(&mut self.received[start..]) {
+            Ok(0) => self.stdout = None,
+            Ok(read) => self.filled += read,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
+            Err(error) => return Err(error),
+        }
+        self.whole =
+            memchr::memrchr(b'\n', &self.received[start..self.filled]).map_or(0, |end| start + end + 1);
+        Ok(true)
+    }
+
+    fn wait_for_pipes(&self, has_input: bool) -> io::Result<()> {
+        let writable = self.stdin.iter().filter(|_| has_input).map(|pipe| PollFd::new(pipe, PollFlags::OUT));
+        let mut pipes: Vec<_> =
+            writable.chain(self.stdout.iter().map(|pipe| PollFd::new(pipe, PollFlags::IN))).collect();
+        let patience = if pipes.is_empty() { PATIENCE_FOR_EXIT } else { PATIENCE };
+        match poll(&mut pipes, Timespec::try_from(patience).ok().as_ref()) {
+            Ok(_) | Err(Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MEMORY: &str = "which usually means that it ran out of memory: raise `resources.limits.memory`";
+        let kill = Signal::KILL.as_raw();
+        match self.status.code() {
+            // This is how a shell passes on the signal that ended its last command.
+            Some(code) if code == 128 + kill => write!(f, "exited with code {code} (SIGKILL), {MEMORY}"),
+            Some(code) => write!(f, "exited with code {code}"),
+            None if self.status.signal() == Some(kill) => {
+                write!(f, "was killed by signal {kill} (SIGKILL), {MEMORY}")
+            }
+            None => write!(f, "was killed by {}", self.status.to_string().replacen(':', "", 1)),
+        }
+    }
+}

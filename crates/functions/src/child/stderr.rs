@@ -1,0 +1,113 @@
+//! A child's stderr: passed on to the worker's own, less the `reporter:` lines, with its end kept.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use slatemill_sdk::Counters;
+
+/// Enough for a traceback, and small enough for a job's status.
+const TAIL_BYTES: usize = 1500;
+/// A longer line is passed on in pieces.
+const LINE_BYTES: usize = 64 << 10;
+/// The pipe closes as soon as the child's group is dead, unless a daemon has left the group with it.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+
+/// What some `reporter:` lines counted. Status lines count nothing, but are a sign of life.
+pub(crate) type Reported = Counters;
+
+#[derive(Debug, Default)]
+struct Heard {
+    tail: VecDeque<u8>,
+    reported: Option<Reported>,
+}
+
+/// Reads on a thread of its own, so that a child never waits for the worker to get round to it.
+#[derive(Debug)]
+pub(super) struct Stderr {
+    heard: Arc<Mutex<Heard>>,
+    /// Disconnects when the thread ends.
+    reading: Receiver<()>,
+}
+
+impl Stderr {
+    pub(super) fn follow(pipe: PipeReader) -> io::Result<Self> {
+        let heard = Arc::new(Mutex::default());
+        let (alive, reading) = mpsc::channel();
+        let shared = Arc::clone(&heard);
+        std::thread::Builder::new().name("function-stderr".to_owned()).spawn(move || {
+            forward(pipe, &shared);
+            drop(alive);
+        })?;
+        Ok(Self { heard, reading })
+    }
+
+    pub(super) fn take_reported(&self) -> Option<Reported> {
+        self.heard.lock().reported.take()
+    }
+
+    /// Waits for the pipe to be read to its end.
+    pub(super) fn wait(&self) {
+        let _ = self.reading.recv_timeout(CLOSING_TIME);
+    }
+
+    pub(super) fn tail(&self) -> String {
+        let mut heard = self.heard.lock();
+        let cut = if heard.tail.len() == TAIL_BYTES { "..." } else { "" };
+        format!("{cut}{}", String::from_utf8_lossy(heard.tail.make_contiguous()).trim_end())
+    }
+}
+
+fn forward(pipe: PipeReader, heard: &Mutex<Heard>) {
+    let mut pipe = BufReader::with_capacity(LINE_BYTES, pipe);
+    let mut log = Vec::new();
+    loop {
+        let start = log.len();
+        let Ok(1..) = pipe.by_ref().take(LINE_BYTES as u64).read_until(b'\n', &mut log) else { return };
+        if let Some(report) = Report::parse(&log[start..]) {
+            let mut heard = heard.lock();
+            let reported = heard.reported.get_or_insert_default();
+            if let Report::Counter(name, n) = report {
+                reported.add(&name, n);
+            }
+            log.truncate(start);
+        }
+        // Whole lines go out together, so that those of children running side by side do not mix.
+        if !pipe.buffer().contains(&b'\n') || log.len() >= LINE_BYTES {
+            heard.lock().keep(&log);
+            // A worker whose own stderr is gone has nowhere to say so, and the function can still succeed.
+            let _ = io::stderr().write_all(&log);
+            log.clear();
+        }
+    }
+}
+
+impl Heard {
+    fn keep(&mut self, text: &[u8]) {
+        self.tail.extend(&text[text.len().saturating_sub(TAIL_BYTES)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+    }
+}
+
+/// A line of Hadoop Streaming's reporting protocol.
+enum Report {
+    Status,
+    Counter(String, i64),
+}
+
+impl Report {
+    /// A line that is malformed is no report, so it shows in the log.
+    fn parse(line: &[u8]) -> Option<Self> {
+        let report = line.strip_prefix(b"reporter:")?;
+        if report.starts_with(b"status:") {
+            return Some(Self::Status);
+        }
+        let counter = String::from_utf8_lossy(report.strip_prefix(b"counter:")?);
+        let (name, n) = counter.rsplit_once(',')?;
+        let (group, name) = name.split_once(',')?;
+        Some(Self::Counter(format!("{}.{}", group.trim(), name.trim()), n.trim().parse().ok()?))
+    }
+}

@@ -1,0 +1,95 @@
+//! The job's files on disk, and the working folders that show them to child processes.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use parking_lot::RwLock;
+use slatemill_sdk::{Error, Result};
+use tempfile::TempDir;
+
+use crate::{Setup, python};
+
+/// Held for writing while a script is written, and for reading while a process is started. A process that
+/// started in between would hold the script open for a moment, and running it would fail as "busy".
+pub(crate) static WRITING_SCRIPTS: RwLock<()> = RwLock::new(());
+
+/// Holds `files/`, `python/` (our side of `python:`) and a folder for each child. Dropping it removes them.
+#[derive(Debug)]
+pub(crate) struct Folder(TempDir);
+
+impl Folder {
+    pub(crate) fn create(setup: Setup<'_>) -> Result<Self> {
+        let _writing = WRITING_SCRIPTS.write();
+        let folder = Self::empty(setup.scratch).map_err(|error| {
+            Error::from(error).context(format_args!("cannot write in {}", setup.scratch.display()))
+        })?;
+        if let Some(mounted) = setup.files_from {
+            copy_all(mounted, &folder.files()).map_err(|error| {
+                Error::from(error).context(format_args!("cannot copy `filesFrom` from {}", mounted.display()))
+            })?;
+        }
+        for (name, content) in setup.files {
+            if name.is_empty()
+                || !Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+            {
+                return Err(Error::new(format!(
+                    "{name:?} in `files` is not inside the working folder: use a name such as app.py or lib/app.py"
+                )));
+            }
+            write_executable(&folder.files().join(name), content.as_bytes()).map_err(|error| {
+                Error::from(error).context(format_args!("cannot write {name:?} of `files`"))
+            })?;
+        }
+        Ok(folder)
+    }
+
+    fn empty(scratch: &Path) -> io::Result<Self> {
+        fs::create_dir_all(scratch)?;
+        let folder = Self(TempDir::with_prefix_in("functions-", std::path::absolute(scratch)?)?);
+        fs::create_dir(folder.files())?;
+        for (name, source) in python::SOURCES {
+            write_executable(&folder.python().join(name), source.as_bytes())?;
+        }
+        Ok(folder)
+    }
+
+    pub(crate) fn files(&self) -> PathBuf {
+        self.0.path().join("files")
+    }
+
+    pub(crate) fn python(&self) -> PathBuf {
+        self.0.path().join("python")
+    }
+
+    /// A folder for one child, so that scripts which run side by side can each write `tmp.txt`.
+    pub(crate) fn working(&self) -> io::Result<TempDir> {
+        let working = TempDir::with_prefix_in("work-", self.0.path())?;
+        for entry in fs::read_dir(self.files())? {
+            let entry = entry?;
+            symlink(entry.path(), working.path().join(entry.file_name()))?;
+        }
+        Ok(working)
+    }
+}
+
+fn write_executable(path: &Path, content: &[u8]) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(path, content)?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
+}
+
+/// Copies rather than links, because the kubelet changes a mounted ConfigMap under a running job.
+fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(from)? {
+        let name = entry?.file_name();
+        let (from, to) = (from.join(&name), to.join(&name));
+        // The kubelet keeps its own bookkeeping in `..data` and `..<time>`.
+        if name.as_encoded_bytes().starts_with(b"..") {
+            continue;
+        }
+        if from.is_dir() { copy_all(&from, &to)? } else { write_executable(&to, &fs::read(from)?)? }
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! How a `command` or `python` function is started, and why one cannot be.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use rustix::io::Errno;
+use serde_json::{Value, json};
+use slatemill_crds::Function;
+use slatemill_sdk::{Error, Result, quote};
+
+use crate::Role;
+use crate::child::Child;
+use crate::folder::Folder;
+use crate::python::{self, Notes};
+
+/// The two ways that a child is spoken to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    /// Lines, as the manual gives them.
+    Command,
+    /// Frames, which our own Python modules read.
+    Python,
+}
+
+/// A function that runs as a child process.
+#[derive(Debug)]
+pub(crate) struct Program {
+    /// How messages speak of it.
+    pub name: String,
+    pub dialect: Dialect,
+    executable: String,
+    arguments: Vec<OsString>,
+    env: Vec<(String, String)>,
+    ok_exit_codes: Vec<i32>,
+    folder: Arc<Folder>,
+}
+
+impl Program {
+    /// A command gets its `args` as environment variables, as Hadoop Streaming passes its settings.
+    pub(crate) fn command(function: &Function, words: &[String], folder: &Arc<Folder>) -> Self {
+        let variable = |(name, value): (&String, &Value)| {
+            let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        };
+        Self {
+            name: shorten(&function.to_string()),
+            dialect: Dialect::Command,
+            executable: words.first().cloned().unwrap_or_default(),
+            arguments: words.iter().skip(1).map(OsString::from).collect(),
+            env: function.args.iter().map(variable).collect(),
+            ok_exit_codes: function.ok_exit_codes().to_vec(),
+            folder: Arc::clone(folder),
+        }
+    }
+
+    pub(crate) fn python(function: &Function, target: &str, role: Role, folder: &Arc<Folder>) -> Self {
+        let (script, role) = python::entry_point(role);
+        let arguments = [role, target, &json!(function.args).to_string()].map(OsString::from);
+        Self {
+            name: function.to_string(),
+            dialect: Dialect::Python,
+            executable: "python3".to_owned(),
+            arguments: [folder.python().join(script).into()].into_iter().chain(arguments).collect(),
+            env: Vec::new(),
+            ok_exit_codes: vec![0],
+            folder: Arc::clone(folder),
+        }
+    }
+
+    /// Adds a variable to the environment of every process that is started from now on.
+    pub(crate) fn set_env(&mut self, name: &str, value: &str) {
+        self.env.retain(|(other, _)| other != name);
+        self.env.push((name.to_owned(), value.to_owned()));
+    }
+
+    /// Starts a process. A Python function comes with its notes.
+    pub(crate) fn start(&self) -> Result<(Child, Option<Notes>)> {
+        self.try_start().map_err(|error| error.context(format_args!("cannot start {}", self.name)))
+    }
+
+    fn try_start(&self) -> Result<(Child, Option<Notes>)> {
+        let working = self.folder.working()?;
+        let script = self.find_script(working.path())?;
+        let mut command = Command::new(script.as_deref().unwrap_or(self.executable.as_ref()));
+        command
+            .args(&self.arguments)
+            .current_dir(&working)
+            .env("PWD", working.path())
+            .envs(self.env.iter().cloned());
+        // These tell a worker how to reach its coordinator, and so how to act in its name.
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SLATEMILL_"))
+        {
+            command.env_remove(name);
+        }
+        let notes =
+            (self.dialect == Dialect::Python).then(|| Notes::create(&self.folder.python())).transpose()?;
+        command.args(notes.as_ref().map(Notes::path));
+
+        let first_line = script.as_deref().and_then(first_line);
+        let child = Child::spawn(command, working, self.ok_exit_codes.clone())
+            .map_err(|error| self.explain(error, first_line.as_deref()))?;
+        Ok((child, notes))
+    }
+
+    /// The executable's path, unless it is to be found on `PATH`. Refuses a script that a system with other
+    /// line ends has saved, since the errors that it would give are baffling.
+    fn find_script(&self, working: &Path) -> Result<Option<PathBuf>> {
+        let path = Some(working.join(&self.executable)).filter(|path| path.is_file());
+        let is_shell =
+            ["sh", "bash", "dash"].iter().any(|shell| Path::new(&self.executable).ends_with(shell));
+        let (name, script) = match self.arguments.first() {
+            Some(name) if is_shell => (name.to_string_lossy(), Some(working.join(name))),
+            _ => (self.executable.as_str().into(), path.clone()),
+        };
+        let line = script.as_deref().and_then(first_line).unwrap_or_default();
+        if line.starts_with("\u{feff}#!".as_bytes()) {
+            return Err(Error::new(format!(
+                "{name} has a byte-order mark before its `#!`; save it without one"
+            )));
+        }
+        if line.ends_with(b"\r\n") && (is_shell || line.starts_with(b"#!")) {
+            return Err(Error::new(format!(
+                "{name} has CRLF (Windows) line ends; save it with LF line ends"
+            )));
+        }
+        Ok(path)
+    }
+
+    fn explain(&self, error: io::Error, first_line: Option<&[u8]>) -> Error {
+        let executable = &self.executable;
+        Error::new(match (Errno::from_io_error(&error), first_line) {
+            (Some(Errno::NOENT), Some(line)) if line.starts_with(b"#!") => format!(
+                "the interpreter of {executable}, {}, was not found; mend that line or set `image`",
+                quote(line.trim_ascii_end())
+            ),
+            (Some(Errno::NOENT), None) if executable.contains(' ') => format!(
+                "{executable:?} was not found; there is no shell, so make each word an item of `command`"
+            ),
+            (Some(Errno::NOENT), None) => format!(
+                "{executable} was not found in `files` or on PATH; add it to `files`, or set an `image` that has it"
+            ),
+            (Some(Errno::NOEXEC), _) => format!("{executable} is not a program; start it with a `#!` line"),
+            _ => return error.into(),
+        })
+    }
+}
+
+fn first_line(path: &Path) -> Option<Vec<u8>> {
+    let mut line = Vec::new();
+    BufReader::new(File::open(path).ok()?.take(4096)).read_until(b'\n', &mut line).ok()?;
+    Some(line)
+}
+
+/// A command may hold a whole script, and a message must leave room for the cause.
+fn shorten(name: &str) -> String {
+    const LONGEST: usize = 72;
+    let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
+    match name.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}...`", &name[..end]),
+        None => name,
+    }
+}

@@ -1,0 +1,80 @@
+//! The worker's side of what it shares with the modules in `python/`.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+use crate::Role;
+
+pub(crate) const SOURCES: [(&str, &str); 3] = [
+    ("slatemill_host.py", include_str!("../python/slatemill_host.py")),
+    ("slatemill_batch.py", include_str!("../python/slatemill_batch.py")),
+    ("slatemill_stream.py", include_str!("../python/slatemill_stream.py")),
+];
+
+/// The script to run for `role`, and its first argument.
+pub(crate) fn entry_point(role: Role) -> (&'static str, &'static str) {
+    match role {
+        Role::Map => ("slatemill_batch.py", "map"),
+        Role::Reduce => ("slatemill_batch.py", "reduce"),
+        Role::StreamMap => ("slatemill_stream.py", "map"),
+        Role::Update => ("slatemill_stream.py", "update"),
+    }
+}
+
+/// What a frame on a Python child's stdin holds.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(crate) enum Frame {
+    /// JSON that applies to the frames after it.
+    Settings = b'S',
+    /// Lines, each with its end.
+    Lines = b'L',
+    /// One record, which may have line ends of its own.
+    Record = b'R',
+}
+
+impl Frame {
+    /// What goes before a payload of `length` bytes.
+    pub(crate) fn header(self, length: usize) -> [u8; 9] {
+        let mut header = [self as u8; 9];
+        header[1..].copy_from_slice(&(length as u64).to_le_bytes());
+        header
+    }
+}
+
+/// A file that a Python child maps into its memory, so that it can show its progress without a system
+/// call, and so that the figure outlives a crash. A batch function appends its counters when it is done.
+#[derive(Debug)]
+pub(crate) struct Notes(NamedTempFile);
+
+const PROGRESS_BYTES: usize = size_of::<u64>();
+
+impl Notes {
+    pub(crate) fn create(folder: &Path) -> io::Result<Self> {
+        let file = NamedTempFile::with_prefix_in("notes-", folder)?;
+        // Written out, because a full disk would otherwise show up as SIGBUS in the child.
+        file.as_file().write_all_at(&[0; PROGRESS_BYTES], 0)?;
+        Ok(Self(file))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// Rises while a batch function works. For a stream function, the number of calls that it has begun.
+    pub(crate) fn progress(&self) -> io::Result<u64> {
+        let mut bytes = [0; PROGRESS_BYTES];
+        self.0.as_file().read_exact_at(&mut bytes, 0)?;
+        Ok(u64::from_ne_bytes(bytes))
+    }
+
+    /// The counters, or `None` if the child did not get to the end of its input.
+    pub(crate) fn counters(&self) -> io::Result<Option<BTreeMap<String, i64>>> {
+        let notes = std::fs::read(self.path())?;
+        Ok(notes.get(PROGRESS_BYTES..).and_then(|json| serde_json::from_slice(json).ok()))
+    }
+}

@@ -1,0 +1,147 @@
+//! What a stream function's process is sent.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use serde::Serialize;
+use slatemill_sdk::stream::Event;
+
+use super::Batch;
+use crate::program::Dialect;
+use crate::python::Frame;
+
+/// The requests for a range of calls, written as they become possible.
+pub(super) struct Requests {
+    dialect: Dialect,
+    /// The calls that have not been written.
+    calls: Range<usize>,
+    /// For each slate, the call after the last written one that uses it.
+    busy_until: Vec<usize>,
+    bytes: Vec<u8>,
+    sent: usize,
+}
+
+impl Requests {
+    pub(super) fn new(dialect: Dialect, batch: &Batch<'_>, calls: Range<usize>) -> Self {
+        let slates = batch.state.as_ref().map_or(0, |(_, slates)| slates.len());
+        Self { dialect, calls, busy_until: vec![0; slates], bytes: Vec::new(), sent: 0 }
+    }
+
+    /// The first call that has not been written.
+    pub(super) fn written(&self) -> usize {
+        self.calls.start
+    }
+
+    pub(super) fn unsent(&self) -> &[u8] {
+        &self.bytes[self.sent..]
+    }
+
+    /// Notes that all but the last `unsent` bytes have been sent.
+    pub(super) fn keep_last(&mut self, unsent: usize) {
+        if unsent == 0 {
+            self.bytes.clear();
+        }
+        self.sent = self.bytes.len() - unsent;
+    }
+
+    /// Writes the requests that can be made once the calls before `unanswered` have been answered.
+    pub(super) fn write_ready(&mut self, batch: &Batch<'_>, unanswered: usize) -> io::Result<()> {
+        match self.dialect {
+            Dialect::Command => self.write_lines(batch, unanswered),
+            Dialect::Python if self.calls.is_empty() => Ok(()),
+            Dialect::Python => self.write_frames(batch),
+        }
+    }
+
+    /// An update carries one event, although its `events` could hold more. An answer does not say which of
+    /// several events caused what it emits, and without that, emitted events could not keep source order.
+    fn write_lines(&mut self, batch: &Batch<'_>, unanswered: usize) -> io::Result<()> {
+        let out = &mut self.bytes;
+        for call in self.calls.clone() {
+            let event = &batch.events[call];
+            if let Some((slate_of, slates)) = &batch.state {
+                let busy_until = &mut self.busy_until[slate_of[call] as usize];
+                if *busy_until > unanswered {
+                    break;
+                }
+                *busy_until = call + 1;
+                out.extend(br#"{"key":"#);
+                serde_json::to_writer(&mut *out, event.key())?;
+                out.extend(br#","slate":"#);
+                out.extend(slates.get(slate_of[call]).0.unwrap_or(b"null"));
+                out.extend(br#","events":["#);
+                write_event(event, out)?;
+                out.extend(b"]}");
+            } else {
+                write_event(event, out)?;
+            }
+            out.push(b'\n');
+            self.calls.start = call + 1;
+        }
+        Ok(())
+    }
+
+    /// Python gets all the calls at once, in columns, and passes each slate from call to call itself. Values
+    /// and slates follow as lines, so that one which Python cannot parse fails only its own call.
+    fn write_frames(&mut self, batch: &Batch<'_>) -> io::Result<()> {
+        let (calls, step) = (self.calls.clone(), batch.out.step());
+        let events = &batch.events[calls.clone()];
+        let mut lines = Vec::new();
+        let mut add_line = |json: &[u8]| {
+            lines.extend_from_slice(json);
+            lines.push(b'\n');
+        };
+        events.iter().for_each(|event| add_line(event.value().as_bytes()));
+
+        let mut slate_lines = Vec::new();
+        if let Some((slate_of, slates)) = &batch.state {
+            let mut line_of = HashMap::with_capacity(events.len());
+            for &slate in &slate_of[calls] {
+                let next = events.len() + line_of.len();
+                slate_lines.push(*line_of.entry(slate).or_insert_with(|| {
+                    add_line(slates.get(slate).0.unwrap_or(b"null"));
+                    next
+                }));
+            }
+        }
+
+        let columns = serde_json::to_vec(&Columns {
+            outputs: &step.outputs,
+            read: &step.read,
+            keys: events.iter().map(Event::key).collect(),
+            times: events.iter().map(Event::time).collect(),
+            streams: events.iter().map(Event::stream).collect(),
+            timers: events.iter().map(Event::is_timer).collect(),
+            slate_lines,
+        })?;
+        for (frame, payload) in [(Frame::Settings, columns), (Frame::Lines, lines)] {
+            self.bytes.extend(frame.header(payload.len()));
+            self.bytes.extend(payload);
+        }
+        self.calls.start = self.calls.end;
+        Ok(())
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Columns<'a> {
+    outputs: &'a [String],
+    read: &'a [bool],
+    keys: Vec<&'a str>,
+    times: Vec<i64>,
+    streams: Vec<&'a str>,
+    timers: Vec<bool>,
+    slate_lines: Vec<usize>,
+}
+
+fn write_event(event: &Event, out: &mut Vec<u8>) -> io::Result<()> {
+    out.extend(br#"{"key":"#);
+    serde_json::to_writer(&mut *out, event.key())?;
+    out.extend(br#","value":"#);
+    out.extend(event.value().as_bytes());
+    write!(out, r#","time":{},"stream":"#, event.time())?;
+    serde_json::to_writer(&mut *out, event.stream())?;
+    out.write_all(if event.is_timer() { br#","timer":true}"# } else { b"}" })
+}

@@ -1,0 +1,195 @@
+//! The conversation with one process: requests go out while answers come in, one for each event, in order.
+
+use std::fmt;
+use std::ops::{ControlFlow, Range};
+use std::time::{Duration, Instant};
+
+use slatemill_sdk::quote;
+use slatemill_sdk::stream::engine::Halt;
+
+use super::request::Requests;
+use super::{Batch, Cancel, answer};
+use crate::child::{Child, Exit, PATIENCE, Turn};
+use crate::program::{Dialect, Program};
+use crate::python::Notes;
+
+/// Importing a module may load a model, so it gets this many times as long as a call does.
+const IMPORT_ALLOWANCE: u32 = 10;
+/// How long a silent command gets to show that it was only holding its answers back.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
+
+/// How a range of calls ended.
+pub(super) enum Outcome {
+    Answered,
+    /// A call failed, and the step does not go on after that.
+    Stopped,
+    /// The process is gone.
+    Lost(Loss),
+}
+
+pub(super) struct Loss {
+    /// The calls before this one have taken effect, and no others.
+    pub unanswered: usize,
+    /// The call that was running.
+    pub culprit: usize,
+    pub is_hang: bool,
+    pub is_clean_exit: bool,
+    pub message: String,
+}
+
+/// Why a process is of no more use.
+enum Fault {
+    Ended(Exit),
+    Hung(Duration),
+    Nonsense(String),
+}
+
+pub(super) struct Session {
+    name: String,
+    dialect: Dialect,
+    child: Child,
+    notes: Option<Notes>,
+    cancel: Cancel,
+    deadline: Duration,
+    /// How many answers the process has given, and how many calls Python was last seen to have begun.
+    answers: u64,
+    begun: u64,
+}
+
+impl Session {
+    pub(super) fn start(program: &Program, cancel: &Cancel, deadline: Duration) -> Result<Self, Halt> {
+        let (child, notes) = program.start().map_err(|error| Halt::Broken(error.to_string()))?;
+        let (name, dialect, cancel) = (program.name.clone(), program.dialect, cancel.clone());
+        let mut session = Self { name, dialect, child, notes, cancel, deadline, answers: 0, begun: 0 };
+        // Python writes an empty line once it has found the function.
+        if dialect == Dialect::Python
+            && let Some(fault) = session.receive(&mut &[][..], deadline * IMPORT_ALLOWANCE)?
+        {
+            return Err(session.broken(format_args!("could not be loaded: it {fault}")));
+        }
+        Ok(session)
+    }
+
+    pub(super) fn has_answered(&self) -> bool {
+        self.answers > 0
+    }
+
+    pub(super) fn call(&mut self, batch: &mut Batch<'_>, calls: Range<usize>) -> Result<Outcome, Halt> {
+        let mut requests = Requests::new(self.dialect, batch, calls.clone());
+        let mut next = calls.start;
+        while next < calls.end {
+            requests.write_ready(batch, next).map_err(|error| self.broken(error))?;
+            let mut unsent = requests.unsent();
+            let mut fault = self.receive(&mut unsent, self.deadline)?;
+            requests.keep_last(unsent.len());
+
+            let mut lines = self.child.lines();
+            while next < requests.written()
+                && let Some(line) = lines.next()
+            {
+                match answer::apply(line, next, batch) {
+                    Ok(ControlFlow::Continue(())) => (next, self.answers) = (next + 1, self.answers + 1),
+                    Ok(ControlFlow::Break(())) => return Ok(Outcome::Stopped),
+                    Err(error) => {
+                        fault = Some(Fault::Nonsense(format!("gave the answer {}: {error}", quote(line))));
+                        break;
+                    }
+                }
+            }
+            if let Some(fault) = fault {
+                return self.lose(&fault, next..calls.end).map(Outcome::Lost);
+            }
+            // There is no telling which answers belonged to which events.
+            if let Some(extra) = lines.next() {
+                let extra = quote(extra);
+                return Err(self.broken(format_args!(
+                    "wrote more lines than it was sent, among them {extra}: write logs to stderr"
+                )));
+            }
+        }
+        Ok(Outcome::Answered)
+    }
+
+    /// Checks that a command gets as far as reading its input.
+    pub(super) fn run_without_input(mut self) -> Result<(), Halt> {
+        self.child.close_stdin();
+        match self.receive(&mut &[][..], self.deadline)? {
+            Some(Fault::Ended(exit)) if exit.is_ok => Ok(()),
+            Some(fault) => Err(self.broken(format_args!("cannot run: with no input at all, it {fault}"))),
+            None => Err(self.broken("writes to stdout before it is sent anything: write logs to stderr")),
+        }
+    }
+
+    /// Sends `input` until at least one line has come back, or it is clear that none will.
+    fn receive(&mut self, input: &mut &[u8], deadline: Duration) -> Result<Option<Fault>, Halt> {
+        let mut silence = Silence::new();
+        loop {
+            if self.cancel.is_cancelled() {
+                return Err(Halt::Cancelled);
+            }
+            match self.child.exchange(input) {
+                Err(error) => return Ok(Some(Fault::Nonsense(format!("could not be read: {error}")))),
+                Ok(Turn::Ended(exit)) => return Ok(Some(Fault::Ended(exit))),
+                Ok(_) if !self.child.lines().as_bytes().is_empty() => return Ok(None),
+                Ok(Turn::Idle) if self.has_begun_another()? => silence = Silence::new(),
+                Ok(_) if silence.measure() > deadline => return Ok(Some(Fault::Hung(deadline))),
+                Ok(_) => {}
+            }
+        }
+    }
+
+    fn has_begun_another(&mut self) -> Result<bool, Halt> {
+        let begun = self.notes.as_ref().map_or(Ok(0), Notes::progress).map_err(|error| self.broken(error))?;
+        Ok(std::mem::replace(&mut self.begun, begun) != begun)
+    }
+
+    fn lose(&mut self, fault: &Fault, unanswered: Range<usize>) -> Result<Loss, Halt> {
+        let is_hang = matches!(fault, Fault::Hung(_));
+        if is_hang && self.dialect == Dialect::Command {
+            self.child.close_stdin();
+            if self.receive(&mut &[][..], FLUSH_TIME)?.is_none() {
+                return Err(self.broken("answers only when its input ends: flush stdout after each line"));
+            }
+        }
+        let message = self.child.obituary(format_args!("{} {fault}", self.name));
+        // Python's answers to the calls before the fatal one may have died with it.
+        self.has_begun_another()?;
+        let lost_answers = self.begun.saturating_sub(self.answers + 1) as usize;
+        let culprit = unanswered.start + lost_answers.min(unanswered.len() - 1);
+        let is_clean_exit = matches!(fault, Fault::Ended(exit) if exit.is_ok);
+        Ok(Loss { unanswered: unanswered.start, culprit, is_hang, is_clean_exit, message })
+    }
+
+    fn broken(&mut self, what: impl fmt::Display) -> Halt {
+        Halt::Broken(self.child.obituary(format_args!("{} {what}", self.name)))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ended(exit) if exit.is_ok => write!(f, "{exit} without answering"),
+            Self::Ended(exit) => exit.fmt(f),
+            Self::Hung(deadline) => write!(f, "gave no answer within {deadline:?}"),
+            Self::Nonsense(what) => f.write_str(what),
+        }
+    }
+}
+
+/// Time spent waiting for a child. A pause of the whole machine or container is not held against it.
+struct Silence {
+    total: Duration,
+    measured: Instant,
+}
+
+impl Silence {
+    fn new() -> Self {
+        Self { total: Duration::ZERO, measured: Instant::now() }
+    }
+
+    fn measure(&mut self) -> Duration {
+        let before = std::mem::replace(&mut self.measured, Instant::now());
+        self.total += (self.measured - before).min(2 * PATIENCE);
+        self.total
+    }
+}

@@ -1,0 +1,258 @@
+use slatemill_sdk::stream::engine::{Effects, Halt, OnFailure, Slates, Step};
+use slatemill_sdk::stream::{Event, Json};
+
+use super::*;
+
+/// An updater that appends each value to its slate, and then does what the value says.
+const APP: &str = r#"
+import json, os, sys, time
+
+def misbehave(order):
+    if order == "raise":
+        raise ValueError("told to")
+    if order == "crash":
+        print("last words", file=sys.stderr, flush=True)
+        os._exit(7)
+    if order == "hang":
+        time.sleep(600)
+    if order == "slow":
+        time.sleep(0.2)
+    if order == "crash once" and not os.path.exists(marker := os.path.realpath(__file__) + ".crashed"):
+        open(marker, "w").close()
+        os._exit(7)
+
+def journal(event, slate, ctx):
+    slate = slate or []
+    slate.append("timer" if event.timer else event.value)
+    ctx.emit(event.key, len(slate))
+    ctx.count("calls")
+    ctx.timer(event.time + 100)
+    misbehave(event.value)
+    return ctx.DELETE if event.value == "delete" else slate
+
+def route(event, ctx):
+    ctx.emit(42, [event.key, event.value, event.stream, ctx.args["n"]])
+    ctx.emit("é\n", "\ud800", to="alerts", time=7.9)
+
+def run(event, slate, ctx):
+    return eval(event.value)
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        request = json.loads(line)
+        slate = request["slate"] or []
+        try:
+            for event in request["events"]:
+                slate.append("timer" if event.get("timer") else event["value"])
+                misbehave(event["value"])
+            answer = {
+                "slate": None if event["value"] == "delete" else slate,
+                "emit": [{"key": request["key"], "value": len(slate)}],
+                "count": {"calls": 1},
+                "timer": event["time"] + 100,
+            }
+        except ValueError as error:
+            answer = {"error": f"ValueError: {error}"}
+        print(json.dumps(answer, separators=(",", ":")), flush=True)
+"#;
+
+fn journals() -> [Function; 2] {
+    [python("app:journal"), function(json!({"command": ["python3", "app.py"]}))]
+}
+
+fn app(call_deadline: Duration) -> Worker {
+    let mut worker = worker(&[("app.py", APP)]);
+    worker.functions.call_deadline = call_deadline;
+    worker
+}
+
+fn effects(on_failure: OnFailure) -> Effects {
+    Effects::new(Step { outputs: vec!["alerts".into()], read: vec![true, true], on_failure })
+}
+
+fn emitted(out: &Effects) -> Vec<String> {
+    out.emitted().map(|e| format!("{}>{} {} {} @{}", e.cause, e.output, e.key, e.value, e.time)).collect()
+}
+
+#[derive(Debug)]
+struct Updated {
+    /// `value@timer` for the keys `a` and `b`.
+    slates: Vec<String>,
+    out: Effects,
+}
+
+impl Updated {
+    fn failed(&self) -> Vec<u32> {
+        self.out.failures().iter().map(|failure| failure.cause).collect()
+    }
+
+    fn message(&self, failure: usize) -> &str {
+        &self.out.failures()[failure].message
+    }
+}
+
+/// Gives the orders to the keys `a` and `b` in turn, at the times 0, 1, 2 and so on.
+fn update(updater: &mut dyn BatchUpdate, orders: &[&str], on_failure: OnFailure) -> Result<Updated, Halt> {
+    let values: Vec<_> = orders.iter().map(|order| json!(order).to_string()).collect();
+    let event = |(time, value): (usize, _)| match (["a", "b"][time % 2], orders[time]) {
+        (key, "timer") => Event::timer(key, time as i64, "in"),
+        (key, _) => Event::new(key, Json::new(value).unwrap(), time as i64, "in"),
+    };
+    let events: Vec<_> = values.iter().enumerate().map(event).collect();
+    let (mut slates, mut out) = (Slates::new(), effects(on_failure));
+    let both = [slates.push(None, None), slates.push(Some(b"[0]"), Some(-1))];
+    let slate_of: Vec<_> = both.into_iter().cycle().take(events.len()).collect();
+    updater.update(&events, &slate_of, &mut slates, &mut out)?;
+    let show = |(value, timer): (Option<&[u8]>, Option<i64>)| {
+        format!("{}@{}", value.map_or(Json::NULL, Json::trusted), json!(timer))
+    };
+    Ok(Updated { slates: both.map(|index| show(slates.get(index))).into(), out })
+}
+
+fn skipping(function: &Function, deadline: Duration, orders: &[&str]) -> Result<Updated, Halt> {
+    let worker = app(deadline);
+    update(&mut *worker.functions.stream_update(function, &Cancel::new()).unwrap(), orders, OnFailure::Skip)
+}
+
+const SHORT: Duration = Duration::from_secs(3);
+
+#[test]
+fn slates_timers_and_causes_follow_the_events_in_order() {
+    for function in journals() {
+        let mut updated = skipping(&function, CALL_DEADLINE, &["x", "y", "timer", "delete", "z"]).unwrap();
+        assert_eq!(updated.slates, [r#"["x","timer","z"]@104"#, "null@null"]);
+        assert_eq!(
+            emitted(&updated.out),
+            ["0>0 a 1 @0", "1>0 b 2 @1", "2>0 a 2 @2", "3>0 b 3 @3", "4>0 a 3 @4"]
+        );
+        assert_eq!(updated.out.take_counters(), [("calls".to_owned(), 5)]);
+    }
+}
+
+#[test]
+fn an_event_that_raises_crashes_or_hangs_is_alone_in_having_no_effect() {
+    for function in journals() {
+        let mut updated =
+            skipping(&function, SHORT, &["1", "2", "raise", "3", "4", "crash", "5", "hang", "6"]).unwrap();
+        assert_eq!(updated.failed(), [2, 5, 7]);
+        assert!(updated.message(0).starts_with("ValueError: told to"), "{}", updated.message(0));
+        assert_mentions(updated.message(1), &["exited with code 7: last words"]);
+        assert_mentions(updated.message(2), &["no answer within 3s"]);
+        assert_eq!(updated.slates, [r#"["1","4","5","6"]@108"#, r#"[0,"2","3"]@103"#]);
+        assert_eq!(updated.out.emitted().map(|event| event.cause).collect::<Vec<_>>(), [0, 1, 3, 4, 6, 8]);
+        assert_eq!(updated.out.take_counters(), [("calls".to_owned(), 6)]);
+    }
+}
+
+#[test]
+fn the_culprit_is_found_in_a_batch_far_larger_than_a_pipe() {
+    let mut orders = vec!["delete"; 20_000];
+    (orders[0], orders[12_345]) = ("crash", "crash");
+    for function in journals() {
+        let updated = skipping(&function, CALL_DEADLINE, &orders).unwrap();
+        assert_eq!(updated.failed(), [0, 12_345]);
+        assert!(updated.out.emitted().map(|event| event.cause).eq((1..20_000).filter(|&n| n != 12_345)));
+    }
+}
+
+#[test]
+fn a_crash_that_does_not_recur_costs_no_event() {
+    for function in journals() {
+        let updated = skipping(&function, CALL_DEADLINE, &["1", "2", "crash once"]).unwrap();
+        assert_eq!(updated.out.failures(), []);
+        assert_eq!(updated.slates[0], r#"["1","crash once"]@102"#);
+    }
+}
+
+#[test]
+fn the_deadline_is_for_a_call_and_not_for_a_batch() {
+    assert_eq!(skipping(&python("app:journal"), SHORT, &["slow"; 20]).unwrap().out.failures(), []);
+}
+
+#[test]
+fn stop_names_the_first_failure_and_the_function_works_again() {
+    for function in journals() {
+        let worker = app(CALL_DEADLINE);
+        let mut updater = worker.functions.stream_update(&function, &Cancel::new()).unwrap();
+        for bad in ["raise", "crash"] {
+            assert_eq!(update(&mut *updater, &["1", bad, "2", bad], OnFailure::Stop).unwrap().failed(), [1]);
+            assert_eq!(update(&mut *updater, &["3"], OnFailure::Stop).unwrap().slates[0], r#"["3"]@100"#);
+        }
+    }
+}
+
+#[test]
+fn a_python_slate_is_json_between_calls_and_mistakes_are_named() {
+    let orders = [
+        "{1: (2,)}",
+        "None",
+        "{'was': slate['1']}",
+        "float('nan')",
+        "ctx.emit(None, 1)",
+        "ctx.emit('k', 1, to='x')",
+    ];
+    let updated = skipping(&python("app:run"), CALL_DEADLINE, &orders).unwrap();
+    assert_eq!(updated.slates, [r#"{"was":[2]}@null"#, "[0]@-1"]);
+    assert_eq!(updated.failed(), [1, 3, 4, 5]);
+    let causes =
+        ["returned None: return the new slate", "not JSON compliant", "a key must be", "no output 'x'"];
+    causes
+        .iter()
+        .enumerate()
+        .for_each(|(failure, cause)| assert_mentions(updated.message(failure), &[cause]));
+}
+
+#[test]
+fn maps_emit_with_keys_as_strings_to_named_outputs() {
+    let answer = r#"{"emit":[{"key":42,"value":["k",{"a":1},"in",1]},{"key":"é\n","value":"\ud800","to":"alerts","time":7}]}"#;
+    let request = r#"{"key":"k","value":{"a":1},"time":5,"stream":"in"}"#;
+    let script =
+        format!(r#"while read -r line; do [ "$line" = '{request}' ] && printf '%s\n' '{answer}'; done"#);
+    for function in [function(json!({"python": "app:route", "args": {"n": 1}})), sh(&script)] {
+        let (worker, mut out) = (app(CALL_DEADLINE), effects(OnFailure::Stop));
+        let event = Event::new("k", Json::new(r#"{"a":1}"#).unwrap(), 5, "in");
+        worker.functions.stream_map(&function, &Cancel::new()).unwrap().map(&[event], &mut out).unwrap();
+        assert_eq!(emitted(&out), [r#"0>0 42 ["k",{"a":1},"in",1] @5"#, "0>1 é\n \"\\ud800\" @7"]);
+    }
+}
+
+#[test]
+fn an_answer_that_makes_no_sense_is_quoted() {
+    for (answer, cause) in
+        [("hello", "gave the answer \"hello\""), (r#"{"emits":[]}"#, "`emits`"), ("{}", "no `slate`")]
+    {
+        let function = sh(&format!("while read -r line; do echo '{answer}'; done"));
+        assert_mentions(skipping(&function, CALL_DEADLINE, &["1"]).unwrap().message(0), &[cause]);
+    }
+}
+
+#[test]
+fn a_function_that_cannot_run_at_all_costs_no_event() {
+    let buffered = "import sys\nsys.stdin.read()\nprint('{}')";
+    for (function, cause) in [
+        (python("app:nothing"), "no function 'nothing'"),
+        (function(json!({"command": ["no-such-program"]})), "not found"),
+        (function(json!({"command": ["python3", "-c", "import nothing"]})), "No module named 'nothing'"),
+        (sh("true"), "code 0 without answering"),
+        (function(json!({"command": ["python3", "-c", buffered]})), "flush stdout"),
+        (
+            sh(r#"while read -r line; do printf '{"slate":1}\n{"slate":2}\n'; done"#),
+            "more lines than it was sent",
+        ),
+    ] {
+        let halt = skipping(&function, SHORT, &["1"]).unwrap_err();
+        assert_mentions(&halt.to_string(), &[cause]);
+    }
+}
+
+#[test]
+fn cancelling_ends_a_call_that_hangs() {
+    let (worker, cancel) = (app(Duration::from_secs(600)), Cancel::new());
+    let started = worker.scratch.path().join("started");
+    let function = function(json!({"command": ["sh", "-c", r#"read _; touch "$0"; sleep 600"#, started]}));
+    let mut updater = worker.functions.stream_update(&function, &cancel).unwrap();
+    let call = std::thread::spawn(move || update(&mut *updater, &["1"], OnFailure::Skip));
+    wait_until("the call has begun", || started.exists());
+    cancel.cancel();
+    assert_eq!(call.join().unwrap().unwrap_err(), Halt::Cancelled);
+}

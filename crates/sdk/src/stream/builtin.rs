@@ -1,0 +1,140 @@
+//! The stream functions that a job names with `builtin:`. They use nothing that a user's function cannot.
+
+use serde::ser::Error as _;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+
+use super::{Context, Event, Field, Json, Slate, Update};
+use crate::batch::Field as _;
+use crate::number::Number;
+use crate::{Args, Error, Registry, Result, quote};
+
+pub(crate) fn register(registry: Registry) -> Registry {
+    registry
+        .stream_mapper("keyBy", |args| {
+            let field = Field::new(&args.required::<String>("field")?)?;
+            Ok(move |event: &Event, ctx: &mut Context| key_by(&field, event, ctx))
+        })
+        .updater("count", |_| Ok(running(|_, slate| slate.set(total(slate)?.add(ONE)?))))
+        .updater("last", |args| {
+            let operand = Operand::new(args)?;
+            Ok(running(move |value, slate| slate.set(operand.of(value)?)))
+        })
+        .updater("sum", |args| {
+            let operand = Operand::new(args)?;
+            Ok(running(move |value, slate| slate.set(total(slate)?.add(operand.number(value)?)?)))
+        })
+        .updater("stats", |args| {
+            let operand = Operand::new(args)?;
+            let fields = [Field::new("count")?, Field::new("sum")?, Field::new("min")?, Field::new("max")?];
+            Ok(running(move |value, slate| {
+                let before = slate.json().map(|json| Stats::read(json, &fields)).transpose()?;
+                slate.set(Stats::with(before, operand.number(value)?)?)
+            }))
+        })
+}
+
+const ONE: Number = Number::Exact { digits: 1, scale: 0 };
+
+fn key_by(field: &Field, event: &Event, ctx: &mut Context) -> Result {
+    let found = find(event.value(), field)?;
+    let key = found.as_key().ok_or_else(|| {
+        let found = quote(found.as_bytes());
+        Error::new(format!(
+            "the field `{field}` is {found}, but a key must be a string, a number or a boolean"
+        ))
+    })?;
+    ctx.emit(&key, event.value())
+}
+
+/// An updater that folds each event's value into the slate, and emits the result.
+fn running(fold: impl Fn(Json, &mut Slate) -> Result + Send) -> impl Update {
+    move |event: &Event, slate: &mut Slate, ctx: &mut Context| {
+        // Only a function that the step had before an edit can have set a timer.
+        if event.is_timer() {
+            return Ok(());
+        }
+        fold(event.value(), slate)?;
+        if ctx.is_read() { ctx.emit(event.key(), slate.json().unwrap_or(Json::NULL)) } else { Ok(()) }
+    }
+}
+
+#[inline]
+fn find<'a>(value: Json<'a>, field: &Field) -> Result<Json<'a>> {
+    value.get(field).ok_or_else(|| Error::new(format!("the event has no field `{field}`")))
+}
+
+/// The part of an event's value that an updater reads: its `field`, or without that argument all of it.
+struct Operand(Option<Field>);
+
+impl Operand {
+    fn new(args: &mut Args) -> Result<Self> {
+        args.optional::<String>("field")?.as_deref().map(Field::new).transpose().map(Self)
+    }
+
+    #[inline]
+    fn of<'a>(&self, value: Json<'a>) -> Result<Json<'a>> {
+        self.0.as_ref().map_or(Ok(value), |field| find(value, field))
+    }
+
+    #[inline]
+    fn number(&self, value: Json) -> Result<Number> {
+        Number::parse(self.of(value)?.as_bytes()).map_err(|error| match &self.0 {
+            Some(field) => error.context(format_args!("the field `{field}`")),
+            None => error.context("no `field` is given in `args`"),
+        })
+    }
+}
+
+#[inline]
+fn total(slate: &Slate) -> Result<Number> {
+    let total = slate.json().map_or(Ok(Number::ZERO), |json| Number::parse(json.as_bytes()));
+    total.map_err(|error| error.context("the slate"))
+}
+
+#[derive(Serialize)]
+struct Stats {
+    count: Number,
+    sum: Number,
+    min: Number,
+    max: Number,
+}
+
+impl Stats {
+    #[inline]
+    fn read(slate: Json, fields: &[Field; 4]) -> Result<Self> {
+        let [Some(count), Some(sum), Some(min), Some(max)] = slate.get_many(fields.each_ref()) else {
+            let slate = quote(slate.as_bytes());
+            return Err(Error::new(format!("the slate {slate} lacks `count`, `sum`, `min` or `max`")));
+        };
+        let number = |json: Json| Number::parse(json.as_bytes()).map_err(|error| error.context("the slate"));
+        Ok(Self { count: number(count)?, sum: number(sum)?, min: number(min)?, max: number(max)? })
+    }
+
+    #[inline]
+    fn with(before: Option<Self>, n: Number) -> Result<Self> {
+        let Self { count, sum, min, max } =
+            before.unwrap_or(Self { count: Number::ZERO, sum: Number::ZERO, min: n, max: n });
+        Ok(Self {
+            count: count.add(ONE)?,
+            sum: sum.add(n)?,
+            min: if n.compare(min).is_lt() { n } else { min },
+            max: if n.compare(max).is_gt() { n } else { max },
+        })
+    }
+}
+
+/// Keeps every digit, which a detour through `f64` would not.
+impl Serialize for Number {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Self::Exact { digits, scale: 0 } = *self
+            && let Ok(integer) = i64::try_from(digits)
+        {
+            return serializer.serialize_i64(integer);
+        }
+        let mut text = Vec::new();
+        self.append_to(&mut text);
+        serde_json::from_slice::<&RawValue>(&text).map_err(S::Error::custom)?.serialize(serializer)
+    }
+}

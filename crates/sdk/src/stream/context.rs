@@ -1,0 +1,71 @@
+//! How a stream function emits and counts.
+
+use super::ToJson;
+use super::engine::Effects;
+use crate::Result;
+
+/// One call's way to the step's streams and to the job's counters.
+pub struct Context<'a> {
+    pub(super) effects: &'a mut Effects,
+    pub(super) cause: u32,
+    pub(super) time: i64,
+}
+
+impl Context<'_> {
+    /// Emits an event on the step's own stream, with the time of the event that caused it.
+    #[inline]
+    pub fn emit(&mut self, key: &str, value: impl ToJson) -> Result {
+        self.at(self.time).emit(key, value)
+    }
+
+    /// Picks one of the step's `outputs` to emit on.
+    pub fn to<'c>(&'c mut self, output: &'c str) -> Output<'c> {
+        self.at(self.time).to(output)
+    }
+
+    /// Picks the time, in milliseconds since 1970, to emit with.
+    #[inline]
+    pub fn at(&mut self, time: i64) -> Output<'_> {
+        Output { effects: self.effects, cause: self.cause, name: None, time }
+    }
+
+    /// Whether a step or a sink reads the step's own stream. If none does, [`Context::emit`] drops the
+    /// event, so a function can skip making it.
+    #[inline]
+    pub fn is_read(&self) -> bool {
+        self.effects.is_read(0)
+    }
+
+    /// Adds `n` to one of the job's counters.
+    pub fn count(&mut self, name: &str, n: i64) {
+        self.effects.count(name, n);
+    }
+}
+
+/// A stream and a time to emit with, as in `ctx.to("alerts").at(noon).emit(key, value)`.
+#[must_use = "nothing is sent until `emit` is called"]
+pub struct Output<'a> {
+    effects: &'a mut Effects,
+    cause: u32,
+    name: Option<&'a str>,
+    time: i64,
+}
+
+impl<'a> Output<'a> {
+    /// Picks one of the step's `outputs`.
+    pub fn to(self, output: &'a str) -> Self {
+        Self { name: Some(output), ..self }
+    }
+
+    /// Picks the time, in milliseconds since 1970.
+    pub fn at(self, time: i64) -> Self {
+        Self { time, ..self }
+    }
+
+    /// Emits an event. It is an error if the step has no such output.
+    #[inline]
+    pub fn emit(&mut self, key: &str, value: impl ToJson) -> Result {
+        let output = self.name.map_or(Ok(0), |name| self.effects.output_named(name))?;
+        self.effects.push(self.cause, output, key, &value, self.time)
+    }
+}

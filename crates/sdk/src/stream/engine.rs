@@ -1,0 +1,81 @@
+//! How Slatemill's own crates call stream functions of every form: a batch at a time. This is not part of
+//! the stable API.
+
+mod effects;
+mod slates;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use effects::{Effects, Emitted, Failure, OnFailure, Step};
+pub use slates::Slates;
+
+use super::{Event, Map, Update};
+use crate::{Error, Result};
+
+/// Why a batch ended, through no fault of its events. What it has left in [`Effects`] and [`Slates`] is
+/// incomplete.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Halt {
+    /// The caller asked for it.
+    #[error("the call was cancelled")]
+    Cancelled,
+    /// The function cannot run at all, so no event may be set aside for it.
+    #[error("{0}")]
+    Broken(String),
+}
+
+/// A map, called on many events.
+pub trait BatchMap: Send {
+    /// Maps `events` in order. Those that fail are listed in `out`.
+    fn map(&mut self, events: &[Event], out: &mut Effects) -> Result<(), Halt>;
+}
+
+/// An updater, called on many events.
+pub trait BatchUpdate: Send {
+    /// Applies each `events[i]`, in order, to the slate `slate_of[i]`. Those that fail are listed in `out`.
+    fn update(
+        &mut self,
+        events: &[Event],
+        slate_of: &[u32],
+        slates: &mut Slates,
+        out: &mut Effects,
+    ) -> Result<(), Halt>;
+}
+
+/// Runs a Rust function on the calling thread, compiled into the loop over a batch.
+pub(super) struct InProcess<F>(pub F);
+
+impl<F: Map> BatchMap for InProcess<F> {
+    fn map(&mut self, events: &[Event], out: &mut Effects) -> Result<(), Halt> {
+        let _ = (0..)
+            .zip(events)
+            .try_for_each(|(cause, event)| out.call(cause, event, |ctx| contain(|| self.0.map(event, ctx))));
+        Ok(())
+    }
+}
+
+impl<F: Update> BatchUpdate for InProcess<F> {
+    fn update(
+        &mut self,
+        events: &[Event],
+        slate_of: &[u32],
+        slates: &mut Slates,
+        out: &mut Effects,
+    ) -> Result<(), Halt> {
+        let _ = (0..).zip(events).zip(slate_of).try_for_each(|((cause, event), &index)| {
+            out.call(cause, event, |ctx| {
+                slates.change(index, |slate| contain(|| self.0.update(event, slate, ctx)))
+            })
+        });
+        Ok(())
+    }
+}
+
+/// Makes a panic the failure of one event, so that `onError` applies to it.
+#[inline]
+fn contain(call: impl FnOnce() -> Result) -> Result {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(Error::new(text.unwrap_or("no message")).context("the function panicked"))
+    })
+}

@@ -1,0 +1,104 @@
+//! The working copy of the slates that a batch touches.
+
+use crate::stream::Slate;
+use crate::{Error, Result};
+
+/// A buffer larger than this is freed after its batch, so that rare large slates do not add up.
+const KEPT_BYTES: usize = 1024;
+
+#[derive(Debug, Default)]
+struct Entry {
+    /// Empty when the key has no slate.
+    value: Vec<u8>,
+    timer: Option<i64>,
+    changed: bool,
+}
+
+impl Entry {
+    #[inline]
+    fn value(&self) -> Option<&[u8]> {
+        (!self.value.is_empty()).then_some(&self.value)
+    }
+}
+
+/// Slates by index, in buffers that are used again for the next batch.
+#[derive(Debug, Default)]
+pub struct Slates {
+    /// Those past `len` are spare buffers.
+    entries: Vec<Entry>,
+    len: u32,
+    scratch: Vec<u8>,
+}
+
+impl Slates {
+    /// No slates.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many have been pushed.
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// Whether none has been pushed.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Forgets all slates.
+    pub fn clear(&mut self) {
+        let used = self.entries.iter_mut().take(self.len as usize);
+        used.filter(|entry| entry.value.capacity() > KEPT_BYTES).for_each(|entry| entry.value = Vec::new());
+        self.len = 0;
+    }
+
+    /// Adds a key's slate, or its lack of one, and gives its index.
+    #[inline]
+    pub fn push(&mut self, value: Option<&[u8]>, timer: Option<i64>) -> u32 {
+        let index = self.len;
+        if self.entries.len() == index as usize {
+            self.entries.push(Entry::default());
+        }
+        let entry = &mut self.entries[index as usize];
+        entry.value.clear();
+        entry.value.extend_from_slice(value.unwrap_or_default());
+        (entry.timer, entry.changed) = (timer, false);
+        self.len += 1;
+        index
+    }
+
+    /// The value and timer at `index`, as they are now.
+    #[inline]
+    pub fn get(&self, index: u32) -> (Option<&[u8]>, Option<i64>) {
+        let entry = &self.entries[index as usize];
+        (entry.value(), entry.timer)
+    }
+
+    /// The index, value and timer of each slate that a call has changed. No value means deleted.
+    pub fn changed(&self) -> impl Iterator<Item = (u32, Option<&[u8]>, Option<i64>)> {
+        let changed = (0..self.len).zip(&self.entries).filter(|(_, entry)| entry.changed);
+        changed.map(|(index, entry)| (index, entry.value(), entry.timer))
+    }
+
+    /// Lends the slate at `index` to a call, and keeps the changes if the call succeeds.
+    #[inline]
+    pub fn change(&mut self, index: u32, call: impl FnOnce(&mut Slate) -> Result) -> Result {
+        let entry = &mut self.entries[index as usize];
+        self.scratch.clear();
+        let mut slate =
+            Slate { before: &entry.value, after: &mut self.scratch, written: false, timer: entry.timer };
+        call(&mut slate)?;
+        let Slate { written, timer, .. } = slate;
+        let changed = written || timer != entry.timer;
+        if changed && timer.is_some() && slate.json().is_none() {
+            return Err(Error::new("a timer was set on a key that has no slate: set the slate too"));
+        }
+        if written {
+            std::mem::swap(&mut entry.value, &mut self.scratch);
+        }
+        entry.changed |= changed;
+        entry.timer = timer;
+        Ok(())
+    }
+}

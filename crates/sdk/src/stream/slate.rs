@@ -1,0 +1,67 @@
+//! A key's state, as one call sees it.
+
+use serde::Deserialize;
+
+use super::json::write_line;
+use super::{Json, ToJson};
+use crate::Result;
+
+/// The state that an updater keeps for one key: a JSON value and at most one timer.
+///
+/// Changes take effect only if the call succeeds.
+pub struct Slate<'a> {
+    /// The value before the call. It is empty, as no JSON is, when there was none.
+    pub(super) before: &'a [u8],
+    /// The value after the call, if `written`.
+    pub(super) after: &'a mut Vec<u8>,
+    pub(super) written: bool,
+    pub(super) timer: Option<i64>,
+}
+
+impl Slate<'_> {
+    /// The value as a serde type, or `None` if the key has no slate.
+    pub fn get<'s, T: Deserialize<'s>>(&'s self) -> Result<Option<T>> {
+        let parsed = self.json().map(Json::parse).transpose();
+        parsed.map_err(|error| error.context("the slate does not fit the updater's type"))
+    }
+
+    /// The value as it is stored, or `None` if the key has no slate.
+    #[inline]
+    pub fn json(&self) -> Option<Json<'_>> {
+        let text = if self.written { self.after.as_slice() } else { self.before };
+        (!text.is_empty()).then_some(Json::trusted(text))
+    }
+
+    /// Replaces the value, and restarts the step's `ttl` for this key. `null` deletes the slate.
+    #[inline]
+    pub fn set(&mut self, value: impl ToJson) -> Result {
+        // The old value stays in front until the new one is known to be good.
+        let old = self.after.len();
+        write_line(&value, self.after)?;
+        self.after.drain(..old);
+        self.written = true;
+        if Json::trusted(self.after).is_null() {
+            self.delete();
+        }
+        Ok(())
+    }
+
+    /// Removes the value and the timer.
+    pub fn delete(&mut self) {
+        self.after.clear();
+        self.written = true;
+        self.timer = None;
+    }
+
+    /// When the timer goes off, in milliseconds since 1970. It is `None` during the timer's own call.
+    #[inline]
+    pub fn timer(&self) -> Option<i64> {
+        self.timer
+    }
+
+    /// Sets, moves or clears the timer. It calls the updater once, with [`Event::is_timer`](super::Event::is_timer).
+    #[inline]
+    pub fn set_timer(&mut self, time: Option<i64>) {
+        self.timer = time;
+    }
+}
