@@ -1,4 +1,6 @@
-//! A worker with functions written in Rust. job.yaml names them with `rust:`.
+//! A worker with functions written in Rust. job.yaml and stream.yaml name them with `rust:`.
+
+mod stream;
 
 use std::process::ExitCode;
 
@@ -6,7 +8,8 @@ use slatemill_sdk::batch::{Fold, Lines, Mapper, Output, Reducer, Values, tokens}
 use slatemill_sdk::{Registry, Result};
 
 fn main() -> ExitCode {
-    slatemill_worker::main(Registry::new().mapper("split", |_| Ok(Split)).reducer("total", |_| Ok(Total)))
+    let registry = Registry::new().mapper("split", |_| Ok(Split)).reducer("total", |_| Ok(Total));
+    slatemill_worker::main(stream::register(registry))
 }
 
 /// Emits each run of letters with the value 1.
