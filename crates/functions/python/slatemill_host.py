@@ -117,7 +117,7 @@ def json_writer() -> Callable[[Any], str]:
         None, plain.default, internals.encode_basestring, None, ":", ",", False, False, False
     )
     join = "".join
-    return lambda value: join(encode(value, 0))
+    return lambda value: str(value) if type(value) is int else join(encode(value, 0))
 
 
 to_json = json_writer()

@@ -15,7 +15,8 @@ from slatemill_host import Host, describe, integer, to_json
 
 PENDING_CHARACTERS = 1 << 16
 
-parse: Callable[[str], tuple[Any, int]] = json.JSONDecoder().raw_decode
+# What `json.loads` calls, less its checks around the value, which the worker has already made.
+parse: Callable[[str, int], tuple[Any, int]] = vars(json.JSONDecoder())["scan_once"]
 
 
 class Event:
@@ -121,11 +122,11 @@ def answer_batch(
     ):
         progress[0] = begun = begun + 1
         try:
-            event = Event(key, parse(value)[0], time, stream, timer)
+            event = Event(key, parse(value, 0)[0], time, stream, timer)
             if slate_line:
                 # The slate goes through JSON between any two calls. So a call that raises leaves
                 # no mark on it, and no result depends on where a batch happened to end.
-                slate = function(event, parse(lines[slate_line])[0], ctx)
+                slate = function(event, parse(lines[slate_line], 0)[0], ctx)
                 if slate is None:
                     raise TypeError(
                         f"{host.target} returned None: return the new slate, or ctx.DELETE"
