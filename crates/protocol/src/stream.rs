@@ -12,6 +12,11 @@ pub use slatemill_crds::stream::Epoch;
 
 use crate::{Counters, Failure, WorkerId};
 
+/// The counter of the events taken from sources.
+pub const EVENTS: &str = "sourceEvents";
+/// The counter of the events set aside under `onError: deadLetter`.
+pub const DEAD_LETTERS: &str = "deadLetters";
+
 /// What a worker asks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -120,6 +125,8 @@ pub struct Commit {
     pub lag_bytes: u64,
     /// How fast source events came since the checkpoint before.
     pub events_per_second: u64,
+    /// What the user should hear of the input that it covers.
+    pub warnings: Vec<String>,
 }
 
 /// The answer to any request.

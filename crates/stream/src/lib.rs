@@ -1,1 +1,25 @@
-//! What a worker does under a stream's shard lease.
+//! What a worker does for a `StreamJob`.
+//!
+//! The holders of an epoch's leases form a team, joined pairwise by TCP. The first of them leads: it reads the
+//! sources, deals their lines out in ticks, and commits checkpoints. Every member parses and maps its share of a
+//! tick, and updates the slates of its own shards. Whatever goes wrong ends the epoch, and the next one starts from
+//! the last checkpoint; nothing is ever repaired in place.
+//!
+//! This crate writes only under `state.path`, in the sinks' folders and in the worker's scratch folder.
+
+mod engine;
+mod epoch;
+mod exchange;
+mod fault;
+mod http;
+mod leader;
+mod parse;
+mod plan;
+mod shelf;
+mod state;
+mod team;
+mod tick;
+mod worker;
+
+pub use state::Snapshot;
+pub use worker::{Error, run};

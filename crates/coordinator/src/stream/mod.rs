@@ -22,7 +22,7 @@ use slatemill_protocol::stream::{CheckpointId, Commit, Order, Orders, Report, Re
 pub use self::health::HALTED;
 use self::health::Health;
 use self::roster::Roster;
-use crate::summary::{add_counters, invalid};
+use crate::summary::{add_counters, invalid, warning};
 use crate::{Cause, Coordinator, Demand, Effect, Input, Surroundings, Ticket};
 
 /// How long a deleted job may take to publish what it has committed.
@@ -177,6 +177,7 @@ impl StreamCoordinator {
         self.status.lag_bytes = commit.lag_bytes;
         self.status.events_per_second = commit.events_per_second;
         self.rate_expiry = later(self.now, rate_lifetime(&self.job.spec));
+        self.effects.extend(commit.warnings.iter().map(|message| warning("SourceFileChanged", message)));
         self.health.prove();
     }
 

@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slatemill_crds::{ConditionType, Phase};
+use slatemill_protocol::stream::EVENTS;
 
 use super::StreamCoordinator;
 use crate::Cause;
@@ -39,7 +40,7 @@ impl StreamCoordinator {
             common.phase = phase;
         }
         if let Some(last) = &self.status.checkpoint {
-            let events = common.counters.get("events").copied().unwrap_or_default();
+            let events = common.counters.get(EVENTS).copied().unwrap_or_default();
             common.progress = format!("{events} events, checkpoint {}", last.number);
         }
         common.set_condition(ConditionType::Ready, ready, reason, "", self.now);

@@ -126,11 +126,17 @@ impl World {
 
     fn commit(&mut self, name: &str, epoch: u64, number: u64) -> bool {
         let id = CheckpointId { number, epoch: Epoch(epoch) };
-        let counters = [("events".into(), 7)].into();
+        let counters = [(EVENTS.into(), 7)].into();
         self.ask(
             None,
             name,
-            Request::Commit(Commit { id, counters, lag_bytes: 30_000, events_per_second: 7 }),
+            Request::Commit(Commit {
+                id,
+                counters,
+                lag_bytes: 30_000,
+                events_per_second: 7,
+                warnings: Vec::new(),
+            }),
         );
         self.machine.checkpoint() == Some(id)
     }

@@ -1,0 +1,109 @@
+//! Events as they travel between members: one after another in a flat buffer.
+
+use bytes::Buf;
+use slatemill_crds::stream::StreamId;
+use slatemill_sdk::stream::Event;
+
+use crate::team::Routes;
+use crate::tick::{Parcel, Position};
+
+const HEADER_BYTES: usize = 22;
+
+/// What the engine knows of an event, and its function does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag {
+    pub position: Position,
+    /// How many steps on a cycle it and its ancestors have entered.
+    pub hops: u16,
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub tag: Tag,
+    pub stream: StreamId,
+    pub time: i64,
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// Takes the first record of `bytes`, unless they are cut short.
+    #[inline]
+    pub fn read(bytes: &mut &'a [u8]) -> Option<Self> {
+        let (header, rest) = bytes.split_first_chunk::<HEADER_BYTES>()?;
+        let mut header = &header[..];
+        let (time, position, value_bytes) = (header.get_i64_le(), header.get_u32_le(), header.get_u32_le());
+        let (key_bytes, hops, stream) = (header.get_u16_le(), header.get_u16_le(), header.get_u16_le());
+        let (key, rest) = rest.split_at_checked(key_bytes.into())?;
+        let (value, rest) = rest.split_at_checked(value_bytes as usize)?;
+        *bytes = rest;
+        Some(Self {
+            tag: Tag { position: Position(position), hops },
+            stream: StreamId(stream),
+            time,
+            key,
+            value,
+        })
+    }
+}
+
+/// The events that one thread has for the next round, by step and lane.
+pub struct Outbox {
+    lanes: usize,
+    /// Empty for a step that has had none.
+    steps: Vec<Vec<Buffer>>,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Default)]
+struct Buffer {
+    events: Vec<u8>,
+    /// Its size in the last round that it was used, which is a good guess at the next.
+    expected: usize,
+}
+
+impl Outbox {
+    pub fn new(steps: usize, lanes: usize) -> Self {
+        Self { lanes, steps: vec![Vec::new(); steps], bytes: 0 }
+    }
+
+    /// The key must be within the limit on keys.
+    #[inline]
+    pub fn push(&mut self, step: usize, lane: usize, tag: Tag, stream: StreamId, event: &Event) {
+        let (key, value) = (event.key().as_bytes(), event.value().as_bytes());
+        let mut header = [0; HEADER_BYTES];
+        header[..8].copy_from_slice(&event.time().to_le_bytes());
+        header[8..12].copy_from_slice(&tag.position.0.to_le_bytes());
+        header[12..16].copy_from_slice(&(value.len() as u32).to_le_bytes());
+        header[16..18].copy_from_slice(&(key.len() as u16).to_le_bytes());
+        header[18..20].copy_from_slice(&tag.hops.to_le_bytes());
+        header[20..].copy_from_slice(&stream.0.to_le_bytes());
+
+        let buffers = &mut self.steps[step];
+        if buffers.is_empty() {
+            buffers.resize(self.lanes, Buffer::default());
+        }
+        let Buffer { events, expected } = &mut buffers[lane];
+        if events.is_empty() {
+            events.reserve(*expected + *expected / 4);
+        }
+        events.extend_from_slice(&header);
+        events.extend_from_slice(key);
+        events.extend_from_slice(value);
+        self.bytes += HEADER_BYTES + key.len() + value.len();
+    }
+
+    /// Adds everything to the parcels for each member.
+    pub fn drain(&mut self, routes: &Routes, parcels: &mut [Vec<Parcel>]) {
+        self.bytes = 0;
+        for (step, buffers) in self.steps.iter_mut().enumerate() {
+            for (lane, buffer) in
+                buffers.iter_mut().enumerate().filter(|(_, buffer)| !buffer.events.is_empty())
+            {
+                buffer.expected = buffer.events.len();
+                let (member, events) = (routes.lanes[lane].0, std::mem::take(&mut buffer.events).into());
+                parcels[member].push(Parcel { step, lane: lane - routes.lanes_of(member).start, events });
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Hands a stream's events to its readers.
+
+use slatemill_crds::stream::{Reader, StreamId};
+use slatemill_sdk::stream::Event;
+use slatemill_sdk::stream::engine::Effects;
+use slatemill_slates::hash;
+
+use super::Bench;
+use super::hand::{BATCH_EVENTS, Hand};
+use super::letters::Culprit;
+use super::record::Tag;
+use crate::fault::{Fault, Result};
+use crate::parse::{MAX_KEY_BYTES, push_string};
+
+/// The most that one thread may send in one round. Ticks are sized to stay far below it, so only events that
+/// multiply without bound get here.
+const MAX_ROUND_BYTES: usize = 128 << 20;
+
+impl Hand {
+    /// Sinks and most maps take events here and now. Updaters and maps on a cycle get them in the next round.
+    pub fn route(&mut self, bench: &Bench, stream: StreamId, events: &[Event], tags: &[Tag]) -> Result {
+        let graph = &bench.plan.graph;
+        for reader in &graph.stream(stream).readers {
+            match *reader {
+                Reader::Sink(sink) => {
+                    events.iter().for_each(|event| write_line(&mut self.sink_lines[sink], event))
+                }
+                Reader::Map(step) if !graph.steps[step].on_cycle => {
+                    let mut batches = events.chunks(BATCH_EVENTS).zip(tags.chunks(BATCH_EVENTS));
+                    batches.try_for_each(|(events, tags)| self.call(bench, step, None, events, tags))?;
+                }
+                Reader::Map(step) | Reader::Updater(step) => self.post(bench, step, stream, events, tags)?,
+            }
+        }
+        Ok(())
+    }
+
+    pub fn route_emitted(&mut self, bench: &Bench, step: usize, effects: &Effects, causes: &[Tag]) -> Result {
+        let (mut events, mut tags) = (Vec::new(), Vec::new());
+        for (output, &stream) in (0..).zip(&bench.plan.graph.steps[step].outputs) {
+            let name = &bench.plan.graph.stream(stream).name;
+            events.clear();
+            tags.clear();
+            for emitted in effects.emitted().filter(|emitted| emitted.output == output) {
+                events.push(Event::new(emitted.key, emitted.value, emitted.time, name));
+                tags.push(causes[emitted.cause as usize]);
+            }
+            self.route(bench, stream, &events, &tags)?;
+        }
+        Ok(())
+    }
+
+    fn post(
+        &mut self,
+        bench: &Bench,
+        step: usize,
+        stream: StreamId,
+        events: &[Event],
+        tags: &[Tag],
+    ) -> Result {
+        let (hop, max_hops) = (u16::from(bench.plan.graph.steps[step].on_cycle), bench.plan.spec.max_hops);
+        for (event, tag) in events.iter().zip(tags) {
+            let tag = Tag { hops: tag.hops + hop, ..*tag };
+            if hop > 0 && tag.hops > max_hops {
+                let cause = format!("it has gone round a cycle for more than maxHops ({max_hops}) steps");
+                self.fail(bench, Culprit::Event(step, event), tag, &cause)?;
+            } else if event.key().len() > MAX_KEY_BYTES {
+                let cause = format!("its key is longer than the limit of {MAX_KEY_BYTES} bytes");
+                self.fail(bench, Culprit::Event(step, event), tag, &cause)?;
+            } else {
+                self.outbox.push(
+                    step,
+                    bench.team.routes.lane(hash(event.key().as_bytes())),
+                    tag,
+                    stream,
+                    event,
+                );
+            }
+            if self.outbox.bytes > MAX_ROUND_BYTES {
+                let (name, origin) = (&bench.plan.spec.steps[step].name, bench.tick.origin(tag.position));
+                return Err(Fault::job(format!(
+                    "{origin}: events for step {name:?} have multiplied to over {} MiB in one round; emit fewer, or lower \
+                     maxHops or the source's maxRate",
+                    MAX_ROUND_BYTES >> 20
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Appends an event as a sink holds it.
+#[inline]
+pub fn write_line(out: &mut Vec<u8>, event: &Event) {
+    out.extend_from_slice(b"{\"key\":");
+    push_string(out, event.key());
+    out.extend_from_slice(b",\"value\":");
+    out.extend_from_slice(event.value().as_bytes());
+    out.extend_from_slice(b",\"time\":");
+    out.extend_from_slice(itoa::Buffer::new().format(event.time()).as_bytes());
+    out.extend_from_slice(b"}\n");
+}

@@ -1,0 +1,104 @@
+//! Sink lines wait on local disk for a checkpoint, which stages them in the store as uploads that it completes only
+//! after it has committed. An upload completes once, however often and by whomever that is asked.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use slatemill_protocol::stream::CheckpointId;
+use slatemill_store::{Error, ErrorKind, Stores, Upload};
+
+use crate::fault::{Fault, Result};
+use crate::plan::Plan;
+
+pub struct Spools {
+    scratch: PathBuf,
+    /// One for each sink that has lines.
+    files: Vec<Mutex<Option<File>>>,
+    bytes: AtomicU64,
+}
+
+/// One checkpoint's lines, by sink.
+pub struct Spooled(Vec<(usize, File)>);
+
+impl Spools {
+    pub fn new(scratch: &Path, sinks: usize) -> Self {
+        Self {
+            scratch: scratch.into(),
+            files: (0..sinks).map(|_| Mutex::default()).collect(),
+            bytes: 0.into(),
+        }
+    }
+
+    /// Moves `lines` to the end of a sink's spool.
+    pub fn append(&self, sink: usize, lines: &mut Vec<u8>) -> Result {
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let mut spool = self.files[sink].lock();
+        let file = spool.take().map_or_else(|| tempfile::tempfile_in(&self.scratch), Ok);
+        let written = file.and_then(|file| spool.insert(file).write_all(lines));
+        written.map_err(|error| {
+            Fault::passing(format!("cannot keep sink lines in {}: {error}", self.scratch.display()))
+        })?;
+        self.bytes.fetch_add(lines.len() as u64, Ordering::Relaxed);
+        lines.clear();
+        Ok(())
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn take(&self) -> Spooled {
+        self.bytes.store(0, Ordering::Relaxed);
+        Spooled(
+            self.files
+                .iter()
+                .enumerate()
+                .filter_map(|(sink, file)| Some((sink, file.lock().take()?)))
+                .collect(),
+        )
+    }
+}
+
+impl Spooled {
+    pub async fn stage(
+        self,
+        stores: Stores,
+        plan: Arc<Plan>,
+        id: CheckpointId,
+        member: usize,
+    ) -> Result<Vec<Upload>, Error> {
+        let mut uploads = Vec::new();
+        for (sink, _) in &self.0 {
+            let name = plan.state.sink_file(id.number, member, *sink);
+            uploads.push(stores.begin_upload(&plan.sinks[*sink].join(&name)?).await?);
+        }
+        if !uploads.is_empty() {
+            // Uploads cannot be listed everywhere, so this is how those of a failed epoch are found and freed.
+            let record = plan.state.uploads(id, member)?;
+            let json = serde_json::to_vec(&uploads).map_err(|error| ErrorKind::Invalid.at(&record, error))?;
+            stores.put(&record, json.into()).await?;
+        }
+        let filling = self.0.into_iter().zip(uploads).map(|((_, mut file), upload)| {
+            let stores = stores.clone();
+            async {
+                tokio::task::spawn_blocking(move || {
+                    let mut writer = stores.upload_writer(&upload)?;
+                    let copied = file.rewind().and_then(|()| {
+                        io::copy(&mut io::BufReader::with_capacity(256 << 10, file), &mut writer)
+                    });
+                    copied.map_err(|error| Error::from_io(&upload.location, error))?;
+                    writer.finish().map(|_| upload)
+                })
+                .await?
+            }
+        });
+        try_join_all(Vec::from_iter(filling)).await
+    }
+}

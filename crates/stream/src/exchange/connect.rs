@@ -1,0 +1,86 @@
+//! Joins every pair of members. A connection serves one epoch, and opens with that epoch's number and secret.
+
+use std::io;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use futures::stream::{FuturesUnordered, StreamExt};
+use slatemill_protocol::stream::{Assignment, Ending};
+use subtle::ConstantTimeEq;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use crate::fault::{Fault, Result};
+
+/// Names the protocol and its version.
+const MAGIC: &[u8; 8] = b"slatex01";
+
+/// Gives a connection to each other member, with that member's index. Of each pair, the later member dials.
+pub async fn connect(
+    listener: &TcpListener,
+    assignment: &Assignment,
+    me: usize,
+    patience: Duration,
+) -> Result<Vec<(usize, TcpStream)>> {
+    let deadline = Instant::now() + patience;
+    let dial = |peer: usize| async move {
+        let attempt = async {
+            let mut connection = TcpStream::connect(assignment.members[peer].address).await?;
+            connection.set_nodelay(true)?;
+            connection.write_all(&[&pass(assignment)[..], &(me as u32).to_be_bytes()].concat()).await?;
+            io::Result::Ok((peer, connection))
+        };
+        let dialled = timeout_at(deadline, attempt).await.unwrap_or_else(|late| Err(late.into()));
+        dialled.map_err(|error| lost(assignment, peer, format!("it cannot be reached: {error}")))
+    };
+    let (mut dialled, accepted) =
+        tokio::try_join!(try_join_all((0..me).map(dial)), accept(listener, assignment, me, deadline))?;
+    dialled.extend(accepted);
+    Ok(dialled)
+}
+
+/// Drops any caller that is not an awaited member of this epoch. One that says nothing holds up no other.
+async fn accept(
+    listener: &TcpListener,
+    assignment: &Assignment,
+    me: usize,
+    deadline: Instant,
+) -> Result<Vec<(usize, TcpStream)>> {
+    let mut awaited = Vec::from_iter(me + 1..assignment.members.len());
+    let (mut greetings, mut accepted) = (FuturesUnordered::new(), Vec::new());
+    while let Some(&first) = awaited.first() {
+        tokio::select! {
+            caller = listener.accept() => {
+                let (connection, _) = caller.map_err(|error| Fault::passing(format!("the exchange: {error}")))?;
+                greetings.push(greet(connection, pass(assignment)));
+            }
+            Some(greeting) = greetings.next() => {
+                if let Ok((peer, connection)) = greeting && awaited.contains(&peer) {
+                    awaited.retain(|other| *other != peer);
+                    accepted.push((peer, connection));
+                }
+            }
+            () = sleep_until(deadline) => return Err(lost(assignment, first, "it did not connect".into())),
+        }
+    }
+    Ok(accepted)
+}
+
+async fn greet(mut connection: TcpStream, pass: Vec<u8>) -> io::Result<(usize, TcpStream)> {
+    let mut shown = vec![0; pass.len()];
+    connection.read_exact(&mut shown).await?;
+    if !bool::from(shown.ct_eq(&pass)) {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    connection.set_nodelay(true)?;
+    Ok((connection.read_u32().await? as usize, connection))
+}
+
+fn pass(assignment: &Assignment) -> Vec<u8> {
+    [&MAGIC[..], &assignment.epoch.0.to_be_bytes(), &assignment.secret.0].concat()
+}
+
+fn lost(assignment: &Assignment, peer: usize, cause: String) -> Fault {
+    Fault(Ending::PeerLost { peer: assignment.members[peer].name.clone(), cause })
+}

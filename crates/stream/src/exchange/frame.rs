@@ -1,0 +1,137 @@
+//! What members send each other, and its form on the wire.
+//!
+//! A frame is a count of parts, their lengths, and the parts: first the frame as JSON, then the bulk that the JSON
+//! leaves out. Numbers are 32-bit and big-endian.
+
+use std::io;
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+use slatemill_protocol::stream::CheckpointId;
+use slatemill_slates::Layout;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::leader::Post;
+use crate::state::Part;
+use crate::tick::{Clock, Message};
+
+const MAX_FRAME_BYTES: u64 = 1 << 30;
+const MAX_PARTS: u32 = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Frame {
+    Ping,
+    /// The leader's first word.
+    Start(Start),
+    Message(Message),
+    /// A member's share of the checkpoint in flight is in the store.
+    Part(Part),
+    /// A checkpoint is committed, and its marker and sink files are in place.
+    Published(CheckpointId),
+    /// Asks on behalf of an HTTP client. The answer has the same number.
+    Call(u64, Call),
+    Answer(u64, Answer),
+}
+
+/// The state that an epoch starts from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub layout: Layout,
+    pub clock: Clock,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Call {
+    /// Reads slates of the updater with this index.
+    Read(usize, Query),
+    Post(Post),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Query {
+    Key(String),
+    Page { prefix: String, after: Option<String>, limit: usize },
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// Keys and their JSON.
+    Slates(Vec<(String, String)>),
+    /// The member cannot serve the call in this epoch, and has done nothing.
+    Unable,
+    /// Too much is waiting already.
+    Busy,
+    /// The post, which does not wait, is in line.
+    Queued,
+    /// The post counts if the checkpoint with this number commits in this epoch.
+    Admitted(u64),
+    /// The post's idempotency key came before, with other lines.
+    Conflict,
+}
+
+impl Frame {
+    fn bulk(&mut self) -> Vec<&mut Bytes> {
+        match self {
+            Self::Message(Message::Tick(tick)) => {
+                tick.pieces.iter_mut().map(|piece| &mut piece.text).collect()
+            }
+            Self::Message(Message::Round(round)) => {
+                round.parcels.iter_mut().map(|parcel| &mut parcel.events).collect()
+            }
+            Self::Call(_, Call::Post(post)) => vec![&mut post.text],
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) async fn write(mut self, out: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        let mut parts = vec![Bytes::from(serde_json::to_vec(&self)?)];
+        parts.extend(self.bulk().into_iter().map(std::mem::take));
+        check_size(parts.iter().map(|part| part.len() as u64).sum())?;
+        let mut lengths = Vec::new();
+        lengths.put_u32(parts.len() as u32);
+        parts.iter().for_each(|part| lengths.put_u32(part.len() as u32));
+        out.write_all(&lengths).await?;
+        for part in &parts {
+            out.write_all(part).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn read(input: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
+        let count = input.read_u32().await?;
+        if !(1..=MAX_PARTS).contains(&count) {
+            return Err(malformed());
+        }
+        let mut table = read_bytes(input, u64::from(count) * 4).await?;
+        let lengths: Vec<_> = (0..count).map(|_| table.get_u32() as usize).collect();
+        let mut body = read_bytes(input, lengths.iter().map(|length| *length as u64).sum()).await?;
+        let mut frame: Self = serde_json::from_slice(&body.split_to(lengths[0]))?;
+        let bulk = frame.bulk();
+        if bulk.len() != lengths.len() - 1 {
+            return Err(malformed());
+        }
+        bulk.into_iter().zip(&lengths[1..]).for_each(|(part, length)| *part = body.split_to(*length));
+        Ok(frame)
+    }
+}
+
+async fn read_bytes(input: &mut (impl AsyncRead + Unpin), length: u64) -> io::Result<Bytes> {
+    check_size(length)?;
+    let mut bytes = Vec::with_capacity(length as usize).limit(length as usize);
+    while bytes.has_remaining_mut() {
+        if input.read_buf(&mut bytes).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok(bytes.into_inner().into())
+}
+
+fn check_size(bytes: u64) -> io::Result<()> {
+    let too_large =
+        || io::Error::other(format!("a frame of {bytes} bytes is over the limit of {MAX_FRAME_BYTES}"));
+    if bytes > MAX_FRAME_BYTES { Err(too_large()) } else { Ok(()) }
+}
+
+fn malformed() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "a frame is malformed")
+}

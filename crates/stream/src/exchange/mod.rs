@@ -1,0 +1,55 @@
+//! The connections between an epoch's members.
+
+mod connect;
+mod frame;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::time::Duration;
+
+pub use connect::connect;
+pub use frame::{Answer, Call, Frame, Query, Start};
+use tokio::io::{AsyncWriteExt, BufReader, BufWriter};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::timeout;
+
+/// Carries frames both ways until the connection fails, or the peer has said nothing for `patience`.
+///
+/// The queue needs no bound: a member sends one round, and then waits for everyone else's.
+pub async fn carry(
+    mut connection: TcpStream,
+    mut outgoing: UnboundedReceiver<Frame>,
+    deliver: impl Fn(Frame),
+    patience: Duration,
+) -> io::Error {
+    let (reader, writer) = connection.split();
+    let receive = async {
+        let mut reader = BufReader::new(reader);
+        loop {
+            match timeout(patience, Frame::read(&mut reader)).await {
+                Ok(Ok(frame)) => deliver(frame),
+                Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    return io::Error::other("it closed the connection");
+                }
+                Ok(Err(error)) => return error,
+                Err(_) => return io::Error::other(format!("it was silent for {patience:?}")),
+            }
+        }
+    };
+    let send = async {
+        let mut writer = BufWriter::with_capacity(64 << 10, writer);
+        loop {
+            let frame = timeout(patience / 4, outgoing.recv()).await.unwrap_or(Some(Frame::Ping));
+            frame.ok_or(io::ErrorKind::NotConnected)?.write(&mut writer).await?;
+            if outgoing.is_empty() {
+                writer.flush().await?;
+            }
+        }
+    };
+    tokio::select! {
+        error = receive => error,
+        Err::<std::convert::Infallible, _>(error) = send => error,
+    }
+}

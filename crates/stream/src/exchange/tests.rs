@@ -1,0 +1,49 @@
+use std::time::Duration;
+
+use slatemill_protocol::WorkerId;
+use slatemill_protocol::stream::{Assignment, Epoch, Member, Secret};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::{Frame, connect};
+use crate::tick::{Message, Parcel, Pulse, Round};
+
+#[tokio::test]
+async fn a_frame_reads_back_whole_and_a_cut_one_is_an_error() {
+    let parcels =
+        ["one", "", "three"].map(|events| Parcel { step: 1, lane: 2, events: events.into() }).into();
+    let round = Message::Round(Round { number: 7, parcels, pulse: Pulse::default() });
+    let mut wire = Vec::new();
+    Frame::Message(round.clone()).write(&mut wire).await.unwrap();
+    assert_eq!(
+        format!("{:?}", Frame::read(&mut &wire[..]).await.unwrap()),
+        format!("{:?}", Frame::Message(round))
+    );
+    for length in 0..wire.len() {
+        assert!(Frame::read(&mut &wire[..length]).await.is_err());
+    }
+    let huge = Frame::read(&mut &[0, 0, 0, 1, 255, 255, 255, 255][..]).await.unwrap_err();
+    assert!(huge.to_string().contains("over the limit"));
+}
+
+#[tokio::test]
+async fn only_a_caller_with_the_epoch_and_its_secret_joins() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let member = |name: &str| Member { name: WorkerId(name.into()), address, threads: 1, shards: 0..1 };
+    let members = vec![member("a"), member("b")];
+    let assignment = Assignment { epoch: Epoch(2), members, secret: Secret([7; 16]), drain: false };
+    let stale = Assignment { epoch: Epoch(1), ..assignment.clone() };
+    let foreign = Assignment { secret: Secret([8; 16]), ..assignment.clone() };
+
+    let patience = Duration::from_secs(30);
+    let _mute = TcpStream::connect(address).await.unwrap();
+    let mut callers = Vec::new();
+    for (mark, shown) in (0..).zip([&stale, &foreign, &assignment]) {
+        let (_, mut connection) = connect(&listener, shown, 1, patience).await.unwrap().remove(0);
+        connection.write_u8(mark).await.unwrap();
+        callers.push(connection);
+    }
+    let (peer, mut accepted) = connect(&listener, &assignment, 0, patience).await.unwrap().remove(0);
+    assert_eq!((peer, accepted.read_u8().await.unwrap()), (1, 2));
+}

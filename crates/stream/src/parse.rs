@@ -1,0 +1,156 @@
+//! From a source's line to an event.
+
+use std::borrow::Cow;
+
+use slatemill_crds::stream::{Source, SourceFormat};
+use slatemill_sdk::stream::{Field, Json};
+
+/// The longest key that an updater takes.
+pub const MAX_KEY_BYTES: usize = 8 << 10;
+
+pub struct Parser {
+    format: SourceFormat,
+    key: Option<Field>,
+    time: Option<Field>,
+}
+
+/// A line's event. It has no time if the source gives arrival time.
+pub struct Parsed<'a> {
+    pub key: Cow<'a, str>,
+    pub value: Json<'a>,
+    pub time: Option<i64>,
+}
+
+impl Parser {
+    pub fn new(source: &Source) -> slatemill_sdk::Result<Self> {
+        let field = |path: &Option<String>| path.as_deref().map(Field::new).transpose();
+        Ok(Self { format: source.format, key: field(&source.key)?, time: field(&source.time)? })
+    }
+
+    /// Calls `each` with the index and the result of every line that is not skipped. Each line ends in an LF.
+    /// `quoted` holds the values of a text source.
+    #[inline]
+    pub fn parse<'a>(
+        &self,
+        text: &'a [u8],
+        quoted: &'a mut Vec<u8>,
+        mut each: impl FnMut(u32, Result<Parsed<'a>, (&'a [u8], String)>),
+    ) {
+        if self.format == SourceFormat::Text {
+            quote(text, quoted);
+            for (index, (line, value)) in (0..).zip(lines(text).zip(lines(quoted))) {
+                let parsed = Parsed { key: "".into(), value: Json::trusted(value), time: None };
+                each(index, if value.is_empty() { Err((line, NOT_TEXT.into())) } else { Ok(parsed) });
+            }
+            return;
+        }
+        for (index, line) in (0..).zip(lines(text)) {
+            if !line.trim_ascii_start().is_empty() {
+                each(index, self.json(line).map_err(|cause| (line, cause)));
+            }
+        }
+    }
+
+    #[inline]
+    fn json<'a>(&self, line: &'a [u8]) -> Result<Parsed<'a>, String> {
+        let (value, [key, time]) = Json::scan(line, [self.key.as_ref(), self.time.as_ref()])
+            .map_err(|error| format!("it is not JSON: {error}"))?;
+        let key = match &self.key {
+            Some(field) => key.and_then(Json::as_key).ok_or_else(|| unfit("key", field, key, KEYS))?,
+            None => "".into(),
+        };
+        if key.len() > MAX_KEY_BYTES {
+            return Err(format!("its key is longer than the limit of {MAX_KEY_BYTES} bytes"));
+        }
+        let time = match &self.time {
+            Some(field) => {
+                Some(time.and_then(milliseconds).ok_or_else(|| unfit("time", field, time, TIMES))?)
+            }
+            None => None,
+        };
+        Ok(Parsed { key, value, time })
+    }
+}
+
+const NOT_TEXT: &str = "it is not UTF-8 text";
+const KEYS: &str = "a string, number or boolean";
+const TIMES: &str = "epoch milliseconds or an RFC 3339 time with its offset";
+
+#[cold]
+fn unfit(role: &str, field: &Field, found: Option<Json>, wanted: &str) -> String {
+    match found {
+        Some(found) => format!("its {role} field \"{field}\" is {found:.80}, and must be {wanted}"),
+        None => format!("it lacks its {role} field \"{field}\""),
+    }
+}
+
+fn milliseconds(time: Json) -> Option<i64> {
+    let text = || Some(time.as_str()?.parse::<jiff::Timestamp>().ok()?.as_millisecond());
+    let fraction = || time.as_f64().filter(|ms| ms.abs() < i64::MAX as f64).map(|ms| ms.floor() as i64);
+    time.as_i64().or_else(text).or_else(fraction)
+}
+
+/// Writes each line as a JSON string, or as an empty line if it is not text.
+fn quote(text: &[u8], quoted: &mut Vec<u8>) {
+    quoted.clear();
+    for line in lines(text) {
+        if let Ok(line) = str::from_utf8(line) {
+            push_string(quoted, line);
+        }
+        quoted.push(b'\n');
+    }
+}
+
+#[inline]
+pub fn push_string(out: &mut Vec<u8>, text: &str) {
+    // Writing a string to memory cannot fail.
+    let _ = serde_json::to_writer(out, text);
+}
+
+/// The lines of `text`, without their ends.
+#[inline]
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', text).map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn results(source: serde_json::Value, text: &[u8]) -> Vec<String> {
+        let mut results = Vec::new();
+        Parser::new(&serde_json::from_value(source).unwrap()).unwrap().parse(
+            text,
+            &mut Vec::new(),
+            |line, result| {
+                results.push(match result {
+                    Ok(event) => format!("{line} {} {} {:?}", event.key, event.value, event.time),
+                    Err((_, cause)) => format!("{line} {cause}"),
+                });
+            },
+        );
+        results
+    }
+
+    #[test]
+    fn a_json_line_gives_its_key_and_time_or_says_what_it_lacks() {
+        let text = b"{\"u\":{\"id\":42},\"t\":5.9}\n \n{\"u\":{\"id\":\"\\u00e9\"},\"t\":\"1970-01-01T01:00:01+01:00\"}\n\
+            {\"t\":1}\n{\"u\":{\"id\":null}}\n{\"u\":{\"id\":1},\"t\":\"noon\"}\n{\n";
+        let results = results(json!({"name": "in", "key": "u.id", "time": "t"}), text);
+        assert_eq!(results[0], r#"0 42 {"u":{"id":42},"t":5.9} Some(5)"#);
+        assert!(results[1].starts_with("2 é ") && results[1].ends_with("Some(1000)"));
+        assert_eq!(results[2], r#"3 it lacks its key field "u.id""#);
+        assert!(results[3].starts_with(r#"4 its key field "u.id" is null"#));
+        assert!(results[4].starts_with(r#"5 its time field "t" is "noon""#));
+        assert!(results[5].starts_with("6 it is not JSON"));
+    }
+
+    #[test]
+    fn every_text_line_is_a_string_even_a_blank_one() {
+        let results = results(json!({"name": "in", "format": "text"}), b"say \"hi\"\n\n\xff\n");
+        assert_eq!(results, [r#"0  "say \"hi\"" None"#, r#"1  "" None"#, "2 it is not UTF-8 text"]);
+    }
+}

@@ -1,0 +1,149 @@
+//! The object that a commit names.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use slatemill_input::Position;
+use slatemill_protocol::Counters;
+use slatemill_protocol::stream::{CheckpointId, Epoch};
+use slatemill_slates::Layout;
+use slatemill_store::{Error, ErrorKind, Location, Result, Stores, Upload};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::StateFolder;
+use crate::tick::Clock;
+
+const VERSION: u32 = 1;
+
+/// All that a checkpoint consists of.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    /// One more than that of the job whose state this job took over.
+    pub incarnation: u32,
+    pub id: CheckpointId,
+    pub shards: u32,
+    pub clock: Clock,
+    pub layout: Layout,
+    /// By source, the file that is partly read. Those that are wholly read are in the source's ledger.
+    pub bookmarks: BTreeMap<String, Bookmark>,
+    /// The sink files that this checkpoint publishes. Those of earlier ones were published before it began.
+    pub uploads: Vec<Upload>,
+    pub counters: Counters,
+}
+
+/// How far a file is read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bookmark {
+    /// From the data root, so that the state can move with its data.
+    pub file: String,
+    pub etag: Option<String>,
+    pub position: Position,
+    /// The CRC-32 of the lines before `position`. It shows whether a file that was replaced still starts with them.
+    pub checksum: u32,
+}
+
+/// One member's share of a checkpoint, already in the store.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub member: usize,
+    pub layout: Layout,
+    pub uploads: Vec<Upload>,
+    /// What it has counted since the checkpoint before.
+    pub counters: Counters,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    version: u32,
+    checksum: String,
+    manifest: Box<RawValue>,
+}
+
+impl Manifest {
+    /// The state of a job that has done nothing. It is never stored.
+    pub fn empty() -> Self {
+        Self {
+            incarnation: 1,
+            id: CheckpointId { number: 0, epoch: Epoch(0) },
+            shards: 0,
+            clock: Clock::default(),
+            layout: Layout::default(),
+            bookmarks: BTreeMap::new(),
+            uploads: Vec::new(),
+            counters: Counters::new(),
+        }
+    }
+
+    pub async fn load(stores: &Stores, state: &StateFolder, id: CheckpointId) -> Result<Self> {
+        let location = state.manifest(id)?;
+        let bytes = stores.get(&location).await.map_err(|error| match error {
+            Error::NotFound { what, .. } => {
+                let cause = "the last checkpoint is missing; put it back, or undo a change of bucket or path";
+                ErrorKind::NotFound.at(what, cause)
+            }
+            other => other,
+        })?;
+        Self::decode(&location, &bytes)
+    }
+
+    pub async fn store(&self, stores: &Stores, state: &StateFolder) -> Result<()> {
+        let location = state.manifest(self.id)?;
+        let bytes = self.encode().map_err(|error| ErrorKind::Invalid.at(&location, error))?;
+        stores.put(&location, bytes.into()).await
+    }
+
+    pub(super) fn encode(&self) -> serde_json::Result<Vec<u8>> {
+        let manifest = serde_json::value::to_raw_value(self)?;
+        serde_json::to_vec(&Envelope { version: VERSION, checksum: checksum(&manifest), manifest })
+    }
+
+    pub(super) fn decode(location: &Location, bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let damaged = |cause: &dyn std::fmt::Display| {
+            ErrorKind::Damaged.at(location, format!("it is damaged: {cause}"))
+        };
+        let Versioned { version } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        if version != VERSION {
+            let cause = format!(
+                "it has manifest version {version}, and this build reads {VERSION}; upgrade Slatemill"
+            );
+            return Err(ErrorKind::Invalid.at(location, cause));
+        }
+        let envelope: Envelope = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+        if envelope.checksum != checksum(&envelope.manifest) {
+            return Err(damaged(&"its checksum does not match"));
+        }
+        serde_json::from_str(envelope.manifest.get()).map_err(|error| ErrorKind::Invalid.at(location, error))
+    }
+
+    /// Puts the marker in place, and then the sink files. It must be committed, and it may be published already.
+    ///
+    /// The marker comes first, because a later incarnation that missed it would write the same events again.
+    pub async fn publish(&self, stores: &Stores, state: &StateFolder) -> Result<()> {
+        stores.put(&state.marker(self.incarnation, self.id)?, Default::default()).await?;
+        self.publish_sinks(stores).await
+    }
+
+    pub async fn publish_sinks(&self, stores: &Stores) -> Result<()> {
+        let complete = async |upload: &Upload| match stores.complete(upload).await {
+            Err(Error::NotFound { what, .. }) => {
+                tracing::warn!(
+                    "{what} is neither staged nor in place; it is taken to be published and since removed"
+                );
+                Ok(())
+            }
+            done => done,
+        };
+        futures::future::try_join_all(self.uploads.iter().map(complete)).await.map(drop)
+    }
+}
+
+fn checksum(manifest: &RawValue) -> String {
+    format!("{:016x}", xxh3_64(manifest.get().as_bytes()))
+}

@@ -1,0 +1,113 @@
+//! A job's stored state: its names, its manifests, and what may be deleted.
+//!
+//! ```text
+//! <state.path>/commits/<incarnation>-<number>-<epoch>-<uid>    a marker: that checkpoint is committed
+//! <state.path>/<uid>/<epoch>-<number>-<tag>.manifest           all that a checkpoint consists of
+//! <state.path>/<uid>/<epoch>-<number>-<tag>-<member>*.run      slates
+//! <state.path>/<uid>/<epoch>-<number>-<tag>-<member>.uploads   sink files that were begun
+//! <state.path>/dead-letters/
+//! ```
+//!
+//! The tag is a short hash of the UID. It tells a job's own runs from those copied from the incarnation before it.
+
+mod garbage;
+mod manifest;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use slatemill_protocol::stream::{CheckpointId, Epoch};
+use slatemill_store::{Location, Result, Stores};
+
+pub use self::garbage::{Collector, sweep};
+pub use self::manifest::{Bookmark, Manifest, Part};
+pub use self::snapshot::Snapshot;
+
+const COMMITS: &str = "commits";
+const UPLOADS: &str = ".uploads";
+
+/// One incarnation's share of a `state.path`.
+#[derive(Clone, Debug)]
+pub struct StateFolder {
+    path: Location,
+    own: Location,
+    uid: String,
+    tag: String,
+}
+
+/// Says that a checkpoint is committed. A greater one is newer.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Marker {
+    pub incarnation: u32,
+    pub id: CheckpointId,
+    pub uid: String,
+}
+
+impl Marker {
+    fn parse(name: &str) -> Option<Self> {
+        let mut parts = name.splitn(4, '-');
+        let (incarnation, number, epoch) = (parts.next()?.parse().ok()?, parts.next()?, parts.next()?);
+        let id = CheckpointId { number: number.parse().ok()?, epoch: Epoch(epoch.parse().ok()?) };
+        Some(Self { incarnation, id, uid: parts.next()?.into() })
+    }
+
+    /// Every marker under a `state.path`.
+    async fn list(stores: &Stores, path: &Location) -> Result<Vec<Self>> {
+        let objects = stores.list(&path.join(COMMITS)?).await?;
+        Ok(objects.iter().filter_map(|object| Self::parse(object.location.name())).collect())
+    }
+}
+
+impl StateFolder {
+    pub fn new(path: &Location, uid: &str) -> Result<Self> {
+        let tag = format!("{:08x}", xxhash_rust::xxh3::xxh3_64(uid.as_bytes()) as u32);
+        Ok(Self { path: path.clone(), own: path.join(uid)?, uid: uid.into(), tag })
+    }
+
+    /// The folder and name of the newest checkpoint under `path`, of whichever incarnation.
+    pub async fn newest(stores: &Stores, path: &Location) -> Result<Option<(Self, CheckpointId)>> {
+        let newest = Marker::list(stores, path).await?.into_iter().max();
+        newest.map(|marker| Ok((Self::new(path, &marker.uid)?, marker.id))).transpose()
+    }
+
+    pub fn path(&self) -> &Location {
+        &self.path
+    }
+
+    pub fn own(&self) -> &Location {
+        &self.own
+    }
+
+    pub fn dead_letters(&self) -> Result<Location> {
+        self.path.join("dead-letters")
+    }
+
+    pub fn marker(&self, incarnation: u32, CheckpointId { number, epoch }: CheckpointId) -> Result<Location> {
+        self.path.join(&format!("{COMMITS}/{incarnation:06}-{number:012}-{epoch}-{}", self.uid))
+    }
+
+    pub fn manifest(&self, id: CheckpointId) -> Result<Location> {
+        self.own.join(&format!("{}-{}-{}.manifest", id.epoch, id.number, self.tag))
+    }
+
+    /// What the names of a member's objects for a checkpoint start with.
+    pub fn stem(&self, id: CheckpointId, member: usize) -> String {
+        format!("{}-{}-{}-{member}", id.epoch, id.number, self.tag)
+    }
+
+    pub fn uploads(&self, id: CheckpointId, member: usize) -> Result<Location> {
+        self.own.join(&(self.stem(id, member) + UPLOADS))
+    }
+
+    /// Sink files sort by checkpoint, and those of different jobs never share a name.
+    pub fn sink_file(&self, number: u64, member: usize, sink: usize) -> String {
+        format!("{number:012}-{member:03}-{sink}-{}.jsonl", self.tag)
+    }
+
+    /// The epoch that wrote an object in [`Self::own`]. One that was copied in is older than every epoch.
+    fn epoch_of(&self, name: &str) -> Option<Epoch> {
+        let mut parts = name.split(['-', '.']);
+        let (epoch, tag) = (parts.next()?.parse().ok()?, parts.nth(1)?);
+        Some(Epoch(if tag == self.tag { epoch } else { 0 }))
+    }
+}

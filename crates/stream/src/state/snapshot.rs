@@ -1,0 +1,76 @@
+//! Reading slates from a checkpoint, with or without a job running.
+
+use std::io;
+
+use slatemill_protocol::stream::CheckpointId;
+use slatemill_slates::hash;
+use slatemill_store::{ErrorKind, Location, Result, Stores};
+
+use super::{Manifest, StateFolder};
+use crate::exchange::Query;
+use crate::shelf::{as_text, page};
+
+/// The slates of one checkpoint, read straight from the store. Its reads block.
+///
+/// A running job deletes a checkpoint some time after the next, so a long read may end in `NotFound`.
+pub struct Snapshot {
+    id: CheckpointId,
+    steps: Vec<String>,
+    slates: slatemill_slates::Snapshot,
+}
+
+impl Snapshot {
+    /// Opens the newest checkpoint under a job's `state.path`. With none there, the error is `NotFound`.
+    pub async fn newest(stores: &Stores, path: &Location) -> Result<Self> {
+        let none = || ErrorKind::NotFound.at(path, "it holds no checkpoint; give the job's state.path");
+        let (state, id) = StateFolder::newest(stores, path).await?.ok_or_else(none)?;
+        Self::open(stores, &state, id).await
+    }
+
+    pub(crate) async fn open(stores: &Stores, state: &StateFolder, id: CheckpointId) -> Result<Self> {
+        let layout = Manifest::load(stores, state, id).await?.layout;
+        let steps = layout.steps().filter(|name| !name.starts_with('$')).map(String::from).collect();
+        Ok(Self { id, steps, slates: slatemill_slates::Snapshot::open(stores, state.own(), &layout).await? })
+    }
+
+    /// The JSON of one slate.
+    pub fn get(&self, step: &str, key: &str) -> Result<Option<Vec<u8>>> {
+        self.check(step)?;
+        self.slates.get(step, hash(key.as_bytes()), key.as_bytes())
+    }
+
+    /// Calls `visit` with the key and JSON of each of a step's slates, in key order and in bounded memory. An error of
+    /// the store travels inside the `io::Error`.
+    pub fn for_each(
+        &self,
+        step: &str,
+        mut visit: impl FnMut(&str, &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.check(step)?;
+        self.slates
+            .for_each(step, &std::env::temp_dir(), |key, value| visit(&String::from_utf8_lossy(key), value))
+    }
+
+    pub(crate) fn id(&self) -> CheckpointId {
+        self.id
+    }
+
+    /// A step that is newer than the checkpoint has no slates.
+    pub(crate) fn read(&self, step: &str, query: &Query) -> Result<Vec<(String, String)>> {
+        Ok(as_text(match query {
+            Query::Key(key) => {
+                let value = self.slates.get(step, hash(key.as_bytes()), key.as_bytes())?;
+                Vec::from_iter(value.map(|value| (key.clone().into_bytes(), value)))
+            }
+            Query::Page { prefix, after, limit } => self.slates.scan(step, page(prefix, after, *limit))?,
+        }))
+    }
+
+    fn check(&self, step: &str) -> Result<()> {
+        if self.steps.iter().any(|name| name == step) {
+            return Ok(());
+        }
+        let cause = format!("the checkpoint has no such updater; it has [{}]", self.steps.join(", "));
+        Err(ErrorKind::Invalid.at(format_args!("step {step:?}"), cause))
+    }
+}

@@ -1,0 +1,135 @@
+//! How large the leader makes ticks, and when it takes a checkpoint. Times count from the epoch's start.
+
+use std::time::Duration;
+
+use super::Pulse;
+
+/// A slow function gets ticks small enough to end in about this time.
+const TICK_TIME: Duration = Duration::from_millis(250);
+const LEAST_BYTES_PER_THREAD: usize = 256;
+const MOST_BYTES_PER_THREAD: usize = 2 << 20;
+const MOST_BYTES: usize = 256 << 20;
+/// Functions that emit much get ticks small enough that no member sends more than this in a round.
+const ROUND_BYTES: u64 = 32 << 20;
+/// This much on one member forces a checkpoint, and pauses the sources if one is in flight.
+const DIRTY_BYTES: u64 = 512 << 20;
+/// Each checkpoint is a status write, so waiting posts bring them no closer than this.
+const LEAST_GAP: Duration = Duration::from_millis(200);
+
+pub struct Pacer {
+    interval: Duration,
+    threads: usize,
+    budget: usize,
+    last_freeze: Duration,
+    in_flight: bool,
+    changed: bool,
+    awaited: bool,
+    dirty: u64,
+}
+
+impl Pacer {
+    pub fn new(interval: Duration, threads: usize) -> Self {
+        let (budget, last_freeze) = (threads * LEAST_BYTES_PER_THREAD, Duration::ZERO);
+        Self {
+            interval,
+            threads,
+            budget,
+            last_freeze,
+            in_flight: false,
+            changed: false,
+            awaited: false,
+            dirty: 0,
+        }
+    }
+
+    pub fn most_bytes(threads: usize) -> usize {
+        (threads * MOST_BYTES_PER_THREAD).min(MOST_BYTES)
+    }
+
+    /// How many bytes of lines the next tick may take, unless the sources must pause.
+    pub fn budget(&self) -> Option<usize> {
+        (self.dirty < DIRTY_BYTES).then_some(self.budget)
+    }
+
+    /// A tick of so many bytes has ended.
+    pub fn settle(&mut self, bytes: usize, took: Duration, pulse: Pulse) {
+        self.dirty = pulse.dirty;
+        self.changed |= bytes > 0 || pulse.dirty > 0;
+        let room = (TICK_TIME.div_duration_f64(took)).min(ROUND_BYTES as f64 / pulse.sent as f64);
+        // A tick that was neither full nor slow says nothing about how large one could be.
+        if bytes > 0 && (room < 1.0 || bytes >= self.budget / 2) {
+            let wanted = (bytes as f64 * room.min(4.0)) as usize;
+            self.budget =
+                wanted.min(Self::most_bytes(self.threads)).max(self.threads * LEAST_BYTES_PER_THREAD);
+        }
+    }
+
+    /// Something other than a tick has changed what a checkpoint holds.
+    pub fn touch(&mut self) {
+        self.changed = true;
+    }
+
+    /// A post waits for the next checkpoint.
+    pub fn hurry(&mut self) {
+        (self.changed, self.awaited) = (true, true);
+    }
+
+    /// When to freeze, if there is anything to commit. `last` means that no more will come in.
+    pub fn freeze_at(&self, last: bool) -> Option<Duration> {
+        let gap = match () {
+            () if last || self.dirty >= DIRTY_BYTES => Duration::ZERO,
+            () if self.awaited => self.interval.min(LEAST_GAP),
+            () => self.interval,
+        };
+        (self.changed && !self.in_flight).then(|| self.last_freeze.saturating_add(gap))
+    }
+
+    /// Starts a checkpoint, and gives the time since the one before.
+    pub fn freeze(&mut self, now: Duration) -> Duration {
+        (self.in_flight, self.changed, self.awaited, self.dirty) = (true, false, false, 0);
+        now - std::mem::replace(&mut self.last_freeze, now)
+    }
+
+    pub fn published(&mut self) {
+        self.in_flight = false;
+    }
+
+    /// Whether everything that was taken in is committed and published.
+    pub fn is_clean(&self) -> bool {
+        !self.changed && !self.in_flight
+    }
+}
+
+/// A source's `maxRate`, as the time up to which its allowance is spent.
+pub struct RateLimit {
+    per_second: f64,
+    spent_until: Duration,
+}
+
+impl RateLimit {
+    /// How much unused allowance is kept.
+    const BURST: Duration = Duration::from_millis(250);
+    /// Waiting for this much allowance keeps ticks from shrinking to one event each.
+    const STEP: Duration = Duration::from_millis(10);
+
+    pub fn new(per_second: u32) -> Self {
+        Self { per_second: per_second.into(), spent_until: Duration::ZERO }
+    }
+
+    /// When events may next be taken.
+    pub fn ready_at(&self) -> Duration {
+        self.spent_until + Self::STEP
+    }
+
+    /// How many events may be taken now.
+    pub fn allowance(&self, now: Duration) -> u64 {
+        let saved = now.saturating_sub(self.spent_until).min(Self::BURST);
+        if now < self.ready_at() { 0 } else { (saved.as_secs_f64() * self.per_second).ceil() as u64 }
+    }
+
+    /// A post is taken whole, so this may go beyond the allowance. The excess is then waited out.
+    pub fn spend(&mut self, events: u64, now: Duration) {
+        let from = self.spent_until.max(now.saturating_sub(Self::BURST));
+        self.spent_until = from + Duration::from_secs_f64(events as f64 / self.per_second);
+    }
+}
