@@ -1,1 +1,26 @@
-//! The MapReduceJob and StreamJob resource types.
+//! The `MapReduceJob` and `StreamJob` resource types, their validation, and the YAML generated from them.
+//!
+//! Doc comments on fields are what `kubectl explain` prints. This crate does no I/O.
+
+#![expect(clippy::duplicated_attributes, reason = "printer columns repeat their keys")]
+
+pub mod batch;
+mod function;
+mod job;
+mod schema;
+mod spec;
+mod status;
+pub mod stream;
+mod units;
+pub mod yaml;
+
+pub use batch::{MapReduceJob, MapReduceJobSpec, MapReduceJobStatus};
+pub use function::{Form, Function};
+pub use job::{Job, Problem};
+pub use spec::{CommonSpec, FilesFrom, Resources, Storage};
+pub use status::{CommonStatus, Condition, ConditionStatus, ConditionType, Counters, Phase, STATUS_VERSION};
+pub use stream::{StreamJob, StreamJobSpec, StreamJobStatus};
+pub use units::{Duration, Quantity, Size};
+
+#[cfg(test)]
+mod tests;

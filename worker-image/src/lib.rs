@@ -1,1 +1,139 @@
-//! The Slatemill worker, as a library and a binary.
+//! The Slatemill worker. It asks its coordinator for work and does it; it has no access to the Kubernetes API.
+//!
+//! To run functions written in Rust, build a binary whose `main` hands a registry of them to [`main`], and make it
+//! the entrypoint of the job's image.
+
+mod batch;
+mod link;
+mod settings;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use slatemill_crds::{CommonSpec, MapReduceJob, StreamJob};
+use slatemill_functions::{Functions, Setup};
+use slatemill_protocol::{LinkError, Place};
+use slatemill_sdk::Registry;
+use slatemill_store::{Durability, Stores};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::link::HttpLink;
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{0}: {1}")]
+    Io(String, #[source] io::Error),
+    #[error(
+        "{0} is missing or not valid; a worker is started by the operator or by `slatemill run --worker-bin`"
+    )]
+    Variable(&'static str),
+    #[error("cannot set up the job's files: {0}")]
+    Files(String),
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    #[error(transparent)]
+    Stream(#[from] slatemill_stream::Error),
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "kind")]
+enum AnyJob {
+    MapReduceJob(Box<MapReduceJob>),
+    StreamJob(Box<StreamJob>),
+}
+
+impl AnyJob {
+    fn common(&self) -> &CommonSpec {
+        match self {
+            Self::MapReduceJob(job) => &job.spec.common,
+            Self::StreamJob(job) => &job.spec.common,
+        }
+    }
+}
+
+/// Runs a worker with the functions in `registry`, until it is told to stop. Call it from `main`, and return its result.
+///
+/// With the arguments `install PATH` it copies its own binary there instead, which is how it gets into any image.
+pub fn main(registry: Registry) -> ExitCode {
+    let result = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+        [command, path] if command == "install" => std::env::current_exe()
+            .and_then(|own| std::fs::copy(own, path).map(drop))
+            .map_err(|error| Error::Io(format!("cannot copy the worker to {}", path.display()), error)),
+        _ => run(registry),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(registry: Registry) -> Result<(), Error> {
+    let place = settings::place()?;
+    let level = if place.local_workers.is_some() { "error" } else { "info,aws=warn" };
+    let filter = EnvFilter::try_from_env("SLATEMILL_LOG").unwrap_or_else(|_| level.into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    // A program that has set up its own logging keeps it.
+    let _ = log.with_ansi(io::stderr().is_terminal()).try_init();
+
+    let scratch = tempfile::tempdir_in(&place.scratch)
+        .map_err(|error| Error::Io(format!("cannot make a folder in {}", place.scratch.display()), error))?;
+    let runtime =
+        tokio::runtime::Runtime::new().map_err(|error| Error::Io("cannot start threads".into(), error))?;
+    let result = runtime.block_on(async {
+        tokio::select! {
+            result = serve(registry, &place, scratch.path()) => result,
+            () = orphaned(&place) => Ok(()),
+        }
+    });
+    // A function that hangs cannot be interrupted, so no thread is waited for.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(registry: Registry, place: &Place, scratch: &std::path::Path) -> Result<(), Error> {
+    let shutdown = on_termination().map_err(|error| Error::Io("cannot handle signals".into(), error))?;
+    let link = HttpLink::new(place, settings::name(place)?)?;
+    let Some(job) = shutdown.run_until_cancelled(link.job::<AnyJob>()).await.transpose()? else {
+        return Ok(());
+    };
+    let settings = settings::settle(place, job.common(), scratch)?;
+    tracing::info!(threads = settings.threads, memory = settings.memory, "ready for work");
+
+    let durability = if settings.durable { Durability::Synced } else { Durability::Unsynced };
+    let stores = Stores::new(tokio::runtime::Handle::current(), durability);
+    let setup = Setup { scratch, files: &job.common().files, files_from: settings.files.as_deref() };
+    let functions = Functions::new(registry, setup).map_err(|error| Error::Files(error.to_string()))?;
+    match job {
+        AnyJob::MapReduceJob(job) => batch::run(&job, &settings, link, stores, functions, shutdown).await?,
+        AnyJob::StreamJob(job) => {
+            slatemill_stream::run(*job, settings, link, stores, Arc::new(functions), shutdown).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A token that SIGTERM cancels.
+fn on_termination() -> io::Result<CancellationToken> {
+    let (mut terminate, shutdown) = (signal(SignalKind::terminate())?, CancellationToken::new());
+    let guard = shutdown.clone().drop_guard();
+    tokio::spawn(async move {
+        terminate.recv().await;
+        drop(guard);
+    });
+    Ok(shutdown)
+}
+
+/// Ends when the local run that started this worker has gone, however it went: it holds the other end of stdin.
+async fn orphaned(place: &Place) {
+    if place.local_workers.is_none() {
+        return std::future::pending().await;
+    }
+    let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
+}

@@ -1,1 +1,15 @@
-//! Messages between workers and their coordinator.
+//! What passes between a worker and its coordinator: the settings it starts with, and the messages after that.
+//!
+//! A worker only ever asks; the coordinator answers, at once or when it has news. Every request is safe to repeat.
+//! This crate does no I/O.
+
+pub mod batch;
+mod failure;
+mod link;
+mod settings;
+pub mod stream;
+
+pub use failure::{Blame, Failure};
+pub use link::{Link, LinkError, WORKER_HEADER, WorkerId};
+pub use settings::{Place, Settings};
+pub use slatemill_crds::Counters;

@@ -1,1 +1,0 @@
-//! MapReduce jobs and stateful streams, on a laptop or on Kubernetes.

@@ -1,0 +1,182 @@
+//! One job of a local run: it tells the job's actor about processes, and meets the actor's demand for them.
+
+use std::net::SocketAddr;
+
+use jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+use slatemill_control::{Happening, Snapshot};
+use slatemill_coordinator::stream::HALTED;
+use slatemill_coordinator::{Cause, Prerequisite, STORE_REFUSED, Surroundings};
+use slatemill_crds::{CommonStatus, ConditionType, Job, Phase};
+use slatemill_protocol::Place;
+use slatemill_store::Location;
+
+use super::kinds::{Kind, Status};
+use super::progress::Progress;
+use super::state::StateFolder;
+use super::workers::Workers;
+use super::{Run, prepare};
+use crate::error::Error;
+
+/// The stalls that a cluster waits out until someone mends them. Here that person is watching, so the run ends.
+const NEEDS_A_PERSON: [&str; 4] = [HALTED, STORE_REFUSED, "InvalidSpec", "WorkerCrashed"];
+
+/// Runs `job`, going on from an earlier run of it unless `afresh`.
+pub(super) async fn run<K: Kind>(
+    run: &Run,
+    mut job: K::Job,
+    folder: StateFolder,
+    afresh: bool,
+    listen: Option<SocketAddr>,
+) -> Result<(), Error> {
+    let driver = Driver { run, folder, progress: Progress::new(&run.bars, job.name_any(), K::ENDS), listen };
+    let earlier = driver.folder.job::<K::Job>()?;
+    job.set_status(
+        earlier.as_ref().filter(|_| !afresh).and_then(|earlier| K::inherit(earlier, &job, &run.root)),
+    );
+    let seen = earlier.as_ref().and_then(|earlier| earlier.status()?.as_ref().observed_generation);
+    job.meta_mut().generation = Some(seen.unwrap_or_default() + 1);
+    match (earlier, job.status().map(|status| status.as_ref().phase)) {
+        (Some(earlier), Some(phase)) => {
+            driver.progress.say(if phase == Phase::Succeeded {
+                "completed in an earlier run"
+            } else {
+                "resuming"
+            });
+            job.meta_mut().uid = earlier.uid();
+        }
+        (earlier, _) => {
+            // Another job takes its name, so the earlier one is deleted, and cleans up as it would on a cluster.
+            if let Some(mut earlier) = earlier.filter(|earlier| driver.has_left_files(earlier)) {
+                earlier.meta_mut().deletion_timestamp = Some(Timestamp::now().into());
+                driver.drive::<K>(earlier).await?;
+            }
+            job.meta_mut().uid = Some(uuid::Uuid::new_v4().to_string());
+        }
+    }
+    listen.inspect(|address| driver.progress.say(&format!("serving http://{address}/v1/")));
+    let name = job.name_any();
+    let status = driver.drive::<K>(job).await?;
+    driver.conclude(&name, status.as_ref(), K::ENDS)
+}
+
+struct Driver<'a> {
+    run: &'a Run,
+    folder: StateFolder,
+    progress: Progress,
+    listen: Option<SocketAddr>,
+}
+
+impl Driver<'_> {
+    fn has_left_files(&self, job: &impl Job) -> bool {
+        job.uid().is_some_and(|uid| self.folder.work(&uid).exists())
+    }
+
+    /// Runs a job until it needs no more workers here, and gives its last status.
+    async fn drive<K: Kind>(&self, job: K::Job) -> Result<Status<K>, Error> {
+        let (uid, scratch) = (job.uid().unwrap_or_default(), self.folder.scratch()?);
+        let token = self.run.server.token_file(scratch.path())?;
+        let place = Place {
+            coordinator: self.run.server.url_of(&uid),
+            token_file: token.path().into(),
+            root: self.run.root.to_string(),
+            work: Location::local(&self.folder.work(&uid)).map_err(Error::usage)?.to_string(),
+            scratch: scratch.path().into(),
+            files: None,
+            listen: self.listen,
+            local_workers: Some(job.common().workers),
+        };
+        let env = prepare::environment(job.common()).map_err(Error::Usage)?;
+        let mut workers = Workers::new(self.run.worker_bin.clone(), place, env);
+        let status = self.supervise::<K>(job, &mut workers).await;
+        workers.close().await;
+        status
+    }
+
+    async fn supervise<K: Kind>(&self, mut job: K::Job, workers: &mut Workers) -> Result<Status<K>, Error> {
+        let is_deleted = job.meta().deletion_timestamp.is_some();
+        let mut phases = self.run.phases.subscribe();
+        let surroundings = Surroundings { waiting: self.waiting(&job), ..Surroundings::default() };
+        let mut actor =
+            slatemill_control::spawn::<K, _>(job.clone(), surroundings, self.folder.store(job.clone()));
+        let _connection = self.run.server.switchboard.connect(&job.uid().unwrap_or_default(), &actor);
+        let mut wanted = 0;
+        loop {
+            tokio::select! {
+                happening = actor.next() => match happening.ok_or_else(|| Error::failed("the coordinator stopped"))? {
+                    Happening::Changed(snapshot) if is_over(&snapshot) => {
+                        if !is_deleted {
+                            self.publish::<K>(&job, &snapshot.status);
+                        }
+                        return Ok(snapshot.status);
+                    }
+                    Happening::Changed(snapshot) => {
+                        self.progress.update(snapshot.status.as_ref(), K::tasks(&snapshot.status));
+                        wanted = snapshot.demand.workers;
+                    }
+                    Happening::Notice(_, cause) if is_conclusion(&cause) => {}
+                    Happening::Notice(_, cause) => self.progress.notice(&cause),
+                    Happening::Dismiss(worker) => workers.dismiss(&worker),
+                    Happening::Stopped(error) => return Err(error),
+                },
+                (worker, loss) = workers.exit() => actor.lose(worker, loss),
+                _ = phases.changed() => {}
+                () = self.run.stop.cancelled(), if !job.common().suspend => {
+                    job.common_mut().suspend = true;
+                    job.meta_mut().generation = job.meta().generation.map(|generation| generation + 1);
+                    actor.edit(job.clone());
+                }
+            }
+            actor.surround(Surroundings {
+                workers: workers.scale(wanted)?,
+                obstacle: None,
+                waiting: self.waiting(&job),
+            });
+        }
+    }
+
+    fn waiting(&self, job: &impl Job) -> Option<Cause> {
+        let phases = self.run.phases.borrow();
+        job.common()
+            .after
+            .iter()
+            .find_map(|name| Prerequisite { name, phase: phases.get(name).copied() }.holds_back())
+    }
+
+    /// Lets the jobs that come after this one know how it has ended.
+    fn publish<K: Kind>(&self, job: &K::Job, status: &Status<K>) {
+        self.run.phases.send_modify(|phases| {
+            phases.entry(job.name_any()).and_modify(|phase| *phase = status.as_ref().phase);
+        });
+    }
+
+    fn conclude(&self, name: &str, status: &CommonStatus, has_end: bool) -> Result<(), Error> {
+        if let Some(cause) = status.holding(ConditionType::Failed).or(lasting_stall(status)) {
+            return Err(Error::Failed(format!("{name}: {}: {}", cause.reason, cause.message)));
+        }
+        if status.phase == Phase::Suspended && has_end {
+            return Err(Error::Interrupted(name.into()));
+        }
+        self.progress.counters(status);
+        Ok(())
+    }
+}
+
+fn is_over<S: AsRef<CommonStatus>>(Snapshot { status, demand }: &Snapshot<S>) -> bool {
+    let status = status.as_ref();
+    demand.settled
+        || (status.phase == Phase::Suspended && demand.workers == 0)
+        || lasting_stall(status).is_some()
+}
+
+fn lasting_stall(status: &CommonStatus) -> Option<&slatemill_crds::Condition> {
+    status.holding(ConditionType::Stalled).filter(|stall| NEEDS_A_PERSON.contains(&stall.reason.as_str()))
+}
+
+/// Whether a notice says what the run's last words will.
+fn is_conclusion(cause: &Cause) -> bool {
+    NEEDS_A_PERSON
+        .iter()
+        .chain(&["TaskFailed", "BadInput", "DeadlineExceeded"])
+        .any(|reason| *reason == cause.reason)
+}

@@ -1,0 +1,76 @@
+//! The little in which the two kinds of job differ for a local run.
+
+use serde_json::json;
+use slatemill_coordinator::stream::StreamCoordinator;
+use slatemill_coordinator::{BatchCoordinator, Coordinator};
+use slatemill_crds::batch::Stage;
+use slatemill_crds::{Job, MapReduceJob, MapReduceJobSpec, MapReduceJobStatus, Phase, StreamJob};
+use slatemill_store::Location;
+
+use super::prepare;
+
+pub type Status<K> = <<K as Coordinator>::Job as Job>::Status;
+
+pub trait Kind: Coordinator {
+    /// Whether a job of this kind has an end, so that stopping it earlier is no success.
+    const ENDS: bool;
+
+    /// The status to go on from, if `job` continues the `earlier` one of its name.
+    fn inherit(earlier: &Self::Job, job: &Self::Job, root: &Location) -> Option<Status<Self>>;
+
+    /// How many tasks are done, and how many there are.
+    fn tasks(_status: &Status<Self>) -> Option<(u32, u32)> {
+        None
+    }
+}
+
+/// Whether two jobs agree on all that decides the result.
+pub fn has_same_result(one: &MapReduceJob, other: &MapReduceJob) -> bool {
+    let (one_spec, other_spec) = (json!(one.spec), json!(other.spec));
+    let mut fields = MapReduceJobSpec::IMMUTABLE.iter().chain(&["env"]);
+    one.metadata.annotations == other.metadata.annotations
+        && fields.all(|field| one_spec[field] == other_spec[field])
+}
+
+impl Kind for BatchCoordinator {
+    const ENDS: bool = true;
+
+    fn inherit(earlier: &MapReduceJob, job: &MapReduceJob, _: &Location) -> Option<MapReduceJobStatus> {
+        let mut status = earlier.status.clone().filter(|status| status.common.phase != Phase::Failed)?;
+        // The deadline does not count the time for which nothing ran.
+        status.common.start_time.take_if(|_| status.common.completion_time.is_none());
+        (earlier.metadata.deletion_timestamp.is_none() && has_same_result(earlier, job)).then_some(status)
+    }
+
+    fn tasks(status: &MapReduceJobStatus) -> Option<(u32, u32)> {
+        let (map, reduce) = (&status.tasks[Stage::Map], &status.tasks[Stage::Reduce]);
+        Some((map.done.len() + reduce.done.len(), map.total + reduce.total))
+    }
+}
+
+impl Kind for StreamCoordinator {
+    const ENDS: bool = false;
+
+    fn inherit(earlier: &StreamJob, job: &StreamJob, root: &Location) -> Option<Status<Self>> {
+        let place = state_of(job, root).ok()?;
+        // Someone who has deleted the state wants to start again.
+        let is_deleted = place.as_path().is_some_and(|path| !path.exists());
+        let is_same = earlier.metadata.annotations == job.metadata.annotations
+            && state_of(earlier, root).ok()? == place;
+        let mut status = earlier
+            .status
+            .clone()
+            .filter(|_| is_same && !is_deleted && earlier.spec.shards == job.spec.shards)?;
+        // A bounded stream that has completed goes on with the files that have come since.
+        (status.common.phase, status.common.completion_time) = (Phase::Pending, None);
+        status.common.conditions.clear();
+        Some(status)
+    }
+}
+
+/// Where a stream keeps its checkpoints.
+pub fn state_of(job: &StreamJob, root: &Location) -> Result<Location, String> {
+    let env = prepare::environment(job.common())?;
+    let path = slatemill_store::expand(&job.state_path(), |name| env.get(name).cloned());
+    path.and_then(|path| root.resolve(&path)).map_err(|error| error.to_string())
+}

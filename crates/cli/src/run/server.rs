@@ -1,0 +1,58 @@
+//! The loopback server through which a run's workers reach their actors.
+
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use async_trait::async_trait;
+use axum::serve::ListenerExt;
+use slatemill_control::{Denied, Gate, Switchboard};
+use slatemill_protocol::WorkerId;
+use subtle::ConstantTimeEq;
+use tempfile::NamedTempFile;
+use tokio::net::TcpListener;
+
+use crate::error::Error;
+
+pub struct Server {
+    pub switchboard: Switchboard,
+    url: String,
+    token: String,
+}
+
+/// Other users of this machine can reach loopback too, so workers show a secret that only this user can read.
+struct SharedSecret(String);
+
+#[async_trait]
+impl Gate for SharedSecret {
+    async fn admit(&self, _uid: &str, token: &str, claimed: &str) -> Result<WorkerId, Denied> {
+        bool::from(token.as_bytes().ct_eq(self.0.as_bytes()))
+            .then(|| WorkerId(claimed.into()))
+            .ok_or(Denied::Unknown)
+    }
+}
+
+impl Server {
+    pub async fn start() -> Result<Self, Error> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .map_err(Error::io("cannot listen on loopback"))?;
+        let url =
+            format!("http://{}", listener.local_addr().map_err(Error::io("cannot listen on loopback"))?);
+        let (switchboard, token) = (Switchboard::default(), uuid::Uuid::new_v4().to_string());
+        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        tokio::spawn(axum::serve(listener, switchboard.router(SharedSecret(token.clone()))).into_future());
+        Ok(Self { switchboard, url, token })
+    }
+
+    pub fn url_of(&self, uid: &str) -> String {
+        format!("{}{}", self.url, Switchboard::path(uid))
+    }
+
+    /// A file in `folder` with the secret, for this user's eyes only.
+    pub fn token_file(&self, folder: &Path) -> Result<NamedTempFile, Error> {
+        let written = NamedTempFile::new_in(folder)
+            .and_then(|mut file| file.write_all(self.token.as_bytes()).map(|()| file));
+        written.map_err(Error::io(folder.display()))
+    }
+}

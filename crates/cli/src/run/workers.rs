@@ -1,0 +1,136 @@
+//! A job's worker processes, treated as the operator treats pods.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use slatemill_coordinator::Loss;
+use slatemill_protocol::{Place, WorkerId};
+use tokio::process::{Child, Command};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::error::Error;
+
+/// The argument that makes this binary a worker.
+pub const WORKER_COMMAND: &str = "worker";
+/// How long a worker has between SIGTERM and SIGKILL, as a pod does.
+const GRACE: Duration = Duration::from_secs(30);
+/// How long a worker has to exit once the run is over.
+const LAST_GRACE: Duration = Duration::from_secs(1);
+
+pub struct Workers {
+    program: Option<PathBuf>,
+    place: Place,
+    env: BTreeMap<String, String>,
+    /// The workers that have not been told to go, oldest first. Dropping a guard tells one.
+    kept: Vec<(WorkerId, DropGuard)>,
+    /// The worker that has `place.listen`, until it has exited and freed the port.
+    listener: Option<WorkerId>,
+    processes: JoinSet<(WorkerId, Loss)>,
+    over: CancellationToken,
+}
+
+impl Workers {
+    pub fn new(program: Option<PathBuf>, place: Place, env: BTreeMap<String, String>) -> Self {
+        let (processes, over) = Default::default();
+        Self { program, place, env, kept: Vec::new(), listener: None, processes, over }
+    }
+
+    /// Starts and stops workers so that there are `wanted`, and gives how many there now are.
+    pub fn scale(&mut self, wanted: u32) -> Result<u32, Error> {
+        self.kept.truncate(wanted as usize);
+        let port_is_taken =
+            self.listener.as_ref().is_some_and(|id| self.kept.iter().all(|(kept, _)| kept != id));
+        while self.kept.len() + usize::from(port_is_taken) < wanted as usize {
+            self.spawn()?;
+        }
+        Ok(self.kept.len() as u32)
+    }
+
+    pub fn dismiss(&mut self, worker: &WorkerId) {
+        self.kept.retain(|(id, _)| id != worker);
+    }
+
+    /// Waits for a worker to exit. Safe to cancel.
+    pub async fn exit(&mut self) -> (WorkerId, Loss) {
+        let Some(Ok((id, loss))) = self.processes.join_next().await else {
+            return std::future::pending().await;
+        };
+        self.dismiss(&id);
+        self.listener.take_if(|listener| *listener == id);
+        (id, loss)
+    }
+
+    /// Ends every worker, and waits for that.
+    pub async fn close(self) {
+        self.over.cancel();
+        self.processes.join_all().await;
+    }
+
+    fn spawn(&mut self) -> Result<(), Error> {
+        let place =
+            Place { listen: self.place.listen.filter(|_| self.listener.is_none()), ..self.place.clone() };
+        let program = match &self.program {
+            Some(program) => std::path::absolute(program),
+            None => std::env::current_exe(),
+        };
+        let program = program.map_err(Error::io("cannot find the worker"))?;
+        let child = Command::new(&program)
+            .args(self.program.is_none().then_some(WORKER_COMMAND))
+            .envs(&self.env)
+            .env(Place::VARIABLE, serde_json::json!(place).to_string())
+            .stdin(Stdio::piped())
+            .stdout(std::io::stderr())
+            // Ctrl-C is for the run, which needs its workers for a last checkpoint.
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()
+            .map_err(|error| {
+                Error::Usage(format!("cannot start the worker {}: {error}", program.display()))
+            })?;
+        let (id, dismissed) =
+            (WorkerId::of_process(child.id().unwrap_or_default()), CancellationToken::new());
+        if place.listen.is_some() {
+            self.listener = Some(id.clone());
+        }
+        self.kept.push((id.clone(), dismissed.clone().drop_guard()));
+        let over = self.over.clone();
+        self.processes.spawn(async move { (id, supervise(child, dismissed, over).await) });
+        Ok(())
+    }
+}
+
+async fn supervise(mut child: Child, dismissed: CancellationToken, over: CancellationToken) -> Loss {
+    // The worker exits when this pipe closes, so it does not outlive a run that is killed.
+    let lifeline = child.stdin.take();
+    let life = async {
+        if let Some(status) = dismissed.run_until_cancelled(child.wait()).await {
+            return status.ok();
+        }
+        let _ = kill_process(Pid::from_raw(child.id()?.try_into().ok()?)?, Signal::TERM);
+        timeout(GRACE, child.wait()).await.ok()?.ok()
+    };
+    if let Some(Some(status)) = over.run_until_cancelled(life).await {
+        return loss(status);
+    }
+    drop(lifeline);
+    if timeout(LAST_GRACE, child.wait()).await.is_err() {
+        let _ = child.kill().await;
+    }
+    Loss::Disrupted
+}
+
+fn loss(status: ExitStatus) -> Loss {
+    let from_outside =
+        [Signal::KILL, Signal::TERM].iter().any(|signal| status.signal() == Some(signal.as_raw()));
+    if status.success() || from_outside {
+        Loss::Disrupted
+    } else {
+        Loss::Crashed(format!("ended with {status}"))
+    }
+}

@@ -1,0 +1,168 @@
+//! The job as a whole: when it may run, when it ends, and how that reads in status.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use slatemill_crds::batch::Stage;
+use slatemill_crds::{ConditionType, Phase};
+
+use super::BatchCoordinator;
+use crate::summary::{self, notice, warning};
+use crate::{Cause, STORE_UNAVAILABLE};
+
+/// How long a clean task that cannot start, or cannot reach the store, is waited for.
+const CLEANING_PATIENCE: Duration = Duration::from_secs(45);
+
+impl BatchCoordinator {
+    fn phase(&self) -> Phase {
+        self.book.status.common.phase
+    }
+
+    /// Whether only cleaning is left to do, if that.
+    pub(super) fn is_ending(&self) -> bool {
+        self.book.status.common.is_finished() || self.job.metadata.deletion_timestamp.is_some()
+    }
+
+    /// The first stage with a task left.
+    pub(super) fn stage(&self) -> Option<Stage> {
+        let stages: &[Stage] = if self.is_ending() { &[Stage::Clean] } else { &Stage::ALL };
+        stages.iter().copied().find(|stage| !self.book.status.tasks[*stage].is_complete())
+    }
+
+    /// Why the job has not begun. Once it has, the jobs before it no longer matter.
+    fn waiting(&self) -> Option<&Cause> {
+        self.surroundings.waiting.as_ref().filter(|_| !self.book.has_begun() && !self.is_ending())
+    }
+
+    /// The stage to work on. Cleaning goes ahead whatever the spec says.
+    fn active_stage(&self) -> Option<Stage> {
+        let held = self.job.spec.common.suspend || self.invalid.is_some() || self.waiting().is_some();
+        self.stage().filter(|stage| *stage == Stage::Clean || !held)
+    }
+
+    /// The stage whose tasks may be leased now.
+    pub(super) fn leasable_stage(&self) -> Option<Stage> {
+        let stage =
+            self.active_stage().filter(|_| self.resting_until.is_none_or(|until| until <= self.now))?;
+        // An attempt that has lost its lease may still be writing, and what it wrote after cleaning would stay.
+        let settling = self.cleaning_since.is_some_and(|since| self.now < since + self.lease_duration())
+            && self.roster.held().any(|id| id.task.stage != Stage::Clean);
+        (!settling).then_some(stage)
+    }
+
+    pub(super) fn workers_wanted(&self) -> u32 {
+        match self.active_stage() {
+            Some(Stage::Clean) => self.surroundings.workers.min(self.job.spec.common.workers).max(1),
+            Some(_) => self.job.spec.common.workers,
+            None => 0,
+        }
+    }
+
+    /// When the job runs out of time. Publishing is never cut short, because that would leave part of the output.
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
+        let limit = Duration::from_secs(self.job.spec.active_deadline_seconds?.into());
+        let start = self.book.status.common.start_time.as_ref()?.0;
+        let publishing = self.book.status.tasks.publish.highest_attempt.is_some();
+        (!self.is_ending() && !publishing).then(|| start + limit)
+    }
+
+    pub(super) fn cleaning_deadline(&self) -> Option<Timestamp> {
+        let going_well = !self.book.status.leases.is_empty() && self.roster.trouble().is_none();
+        self.cleaning_since.filter(|_| !going_well).map(|since| since + CLEANING_PATIENCE)
+    }
+
+    /// Makes the changes that follow from the spec, the ledgers and the time.
+    pub(super) fn advance(&mut self) {
+        if self.deadline().is_some_and(|deadline| deadline <= self.now) {
+            let seconds = self.job.spec.active_deadline_seconds.unwrap_or_default();
+            let held_by = self.stalled().map(|cause| format!(": {}", cause.message)).unwrap_or_default();
+            let message = format!("the job ran past activeDeadlineSeconds ({seconds}){held_by}");
+            self.fail(Cause::new("DeadlineExceeded", message));
+        }
+        if self.cleaning_deadline().is_some_and(|deadline| deadline <= self.now) {
+            let cause = self.stalled().map_or("no worker came to do it".into(), |cause| cause.message);
+            self.give_up_cleaning(&cause);
+        }
+
+        let active = self.active_stage();
+        if active.is_none_or(|stage| stage == Stage::Clean) {
+            self.book.release_unless(|stage| Some(stage) == active);
+        }
+        self.cleaning_since = (active == Some(Stage::Clean)).then(|| self.cleaning_since.unwrap_or(self.now));
+
+        if self.is_ending() {
+            return;
+        }
+        if self.stage().is_none() {
+            let message = format!("the output is in {}", self.job.spec.output.path);
+            return self.effects.push(summary::finish(&mut self.book.status.common, Ok(message), self.now));
+        }
+        let (was_suspended, suspended) =
+            (self.phase() == Phase::Suspended, active.is_none() && self.job.spec.common.suspend);
+        let common = &mut self.book.status.common;
+        if suspended != was_suspended {
+            (common.phase, common.start_time) =
+                (if suspended { Phase::Suspended } else { Phase::Pending }, None);
+            let (reason, message) = if suspended {
+                ("Suspended", "its progress is kept")
+            } else {
+                ("Resumed", "it goes on where it stopped")
+            };
+            self.effects.push(notice(reason, message));
+        }
+        if active.is_some() {
+            common.start_time.get_or_insert(Time(self.now));
+        }
+    }
+
+    pub(super) fn fail(&mut self, cause: Cause) {
+        if !self.book.status.common.is_finished() {
+            self.setback = None;
+            self.effects.push(summary::finish(&mut self.book.status.common, Err(cause), self.now));
+        }
+    }
+
+    pub(super) fn give_up_cleaning(&mut self, cause: &str) {
+        self.book.skip_cleaning();
+        let uid = self.job.metadata.uid.as_deref().unwrap_or_default();
+        let message = format!("intermediate files may be left under _slatemill/jobs/{uid}/, because {cause}");
+        self.effects.push(warning("CleanUpAbandoned", &message));
+    }
+
+    fn stalled(&self) -> Option<Cause> {
+        self.stage()?;
+        let trouble = || self.roster.trouble().map(|trouble| Cause::new(STORE_UNAVAILABLE, trouble));
+        let setback = self.setback.as_ref().filter(|_| self.active_stage().is_some());
+        self.invalid.as_ref().or(self.surroundings.obstacle.as_ref()).or(setback).cloned().or_else(trouble)
+    }
+
+    /// Brings the fields of status that are there for people up to date.
+    pub(super) fn describe(&mut self) {
+        let (stalled, waiting) = (self.stalled(), self.waiting().cloned());
+        let running = self.phase() == Phase::Pending && !self.book.status.leases.is_empty();
+        let status = &mut self.book.status;
+        let count =
+            |stage| format!("{stage} {}/{}", status.tasks[stage].done.len(), status.tasks[stage].total);
+        status.common.progress = match (status.tasks.plan.is_complete(), status.tasks.reduce.total) {
+            (false, _) => count(Stage::Plan),
+            (true, 0) => count(Stage::Map),
+            (true, _) => format!("{}, {}", count(Stage::Map), count(Stage::Reduce)),
+        };
+        let common = &mut status.common;
+        if running {
+            common.phase = Phase::Running;
+        }
+        match &waiting {
+            Some(cause) => {
+                common.set_condition(ConditionType::Complete, false, &cause.reason, &cause.message, self.now)
+            }
+            None if common.phase != Phase::Succeeded => {
+                common.conditions.retain(|c| c.kind != ConditionType::Complete)
+            }
+            None => {}
+        }
+        summary::observe(common, &self.job, self.surroundings.workers);
+        self.effects.extend(summary::explain(common, stalled.as_ref(), waiting.as_ref(), self.now));
+    }
+}

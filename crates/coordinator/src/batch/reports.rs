@@ -1,0 +1,130 @@
+//! What the end of an attempt means for its task and its job.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use slatemill_crds::batch::TaskError;
+use slatemill_protocol::batch::{AttemptId, Done, Report, Stage};
+use slatemill_protocol::{Blame, Failure, WorkerId};
+
+use super::BatchCoordinator;
+use crate::summary::{self, MAX_COUNTERS, clip, notice, warning};
+use crate::{Cause, STORE_REFUSED, STORE_UNAVAILABLE, clip_to};
+
+const ERRORS_KEPT: usize = 5;
+const WARNINGS_KEPT: usize = 10;
+/// How long to grant nothing after the store has failed an attempt.
+const REST: Duration = Duration::from_secs(3);
+/// How long a worker that the store refuses is kept. Only a new pod reads a mended Secret.
+const REFUSED_WORKER_LIFE: Duration = Duration::from_secs(8);
+
+impl BatchCoordinator {
+    /// Records a report, and says whether it is accepted.
+    pub(super) fn take_report(&mut self, worker: &WorkerId, Report { id, took, result }: Report) -> bool {
+        if !self.book.holds(worker, id) {
+            let repeated = self.book.has_won(id);
+            if !repeated && result.is_ok() {
+                let message =
+                    format!("{worker} finished {} attempt {} after its lease had ended", id.task, id.attempt);
+                self.effects.push(notice("ReportRefused", message));
+            }
+            return repeated;
+        }
+        match result {
+            Ok(done) if done.lost.is_empty() => self.commit(id, took, done),
+            Ok(done) => self.redo(worker, id, &done.lost),
+            Err(failure) => self.take_failure(worker, id, &failure),
+        }
+        true
+    }
+
+    fn commit(&mut self, id: AttemptId, took: Duration, done: Done) {
+        self.setback = None;
+        self.pace.finished(id.task.stage, took);
+        if self.book.commit(id)
+            && !summary::add_counters(&mut self.book.status.common.counters, done.counters)
+        {
+            self.warn(&format!(
+                "some counters were dropped: a job has at most {MAX_COUNTERS}, with short names"
+            ));
+        }
+        done.warnings.iter().for_each(|message| self.warn(message));
+        if let Some(shape) = done.shape.filter(|_| id.task.stage == Stage::Plan) {
+            self.book.lay_out(shape);
+            let message = format!("{} map and {} reduce tasks", shape.maps, shape.reducers);
+            self.effects.push(notice("Planned", message));
+        }
+    }
+
+    /// Runs again the tasks whose output `id` could not find. Finding a new loss costs `id` an attempt, so that a store
+    /// that keeps losing objects ends the job.
+    fn redo(&mut self, worker: &WorkerId, id: AttemptId, lost: &[AttemptId]) {
+        let mut first = None;
+        for winner in lost {
+            if winner.task.stage.is_parallel() && self.book.has_won(*winner) {
+                self.book.reopen(*winner);
+                first.get_or_insert(winner);
+            }
+        }
+        match first.or(lost.iter().find(|winner| !winner.task.stage.is_parallel())) {
+            Some(winner) => {
+                self.charge(worker, id, &format!("the output of {} is missing or damaged", winner.task))
+            }
+            None => self.book.release(id),
+        }
+    }
+
+    fn take_failure(&mut self, worker: &WorkerId, id: AttemptId, failure: &Failure) {
+        let reason = match failure.blame {
+            Blame::Attempt => return self.charge(worker, id, &failure.message),
+            Blame::Job => {
+                self.record(worker, id, &failure.message);
+                return self.give_up(id.task.stage, Cause::new("BadInput", &failure.message));
+            }
+            Blame::StoreUnavailable => STORE_UNAVAILABLE,
+            Blame::StoreRefused => STORE_REFUSED,
+        };
+        self.book.release(id);
+        self.setback = Some(Cause::new(reason, &failure.message));
+        self.resting_until = Some(self.now + REST);
+        let is_old =
+            self.roster.joined(worker).is_some_and(|joined| joined + REFUSED_WORKER_LIFE <= self.now);
+        if failure.blame == Blame::StoreRefused && is_old {
+            self.dismiss(worker.clone());
+        }
+    }
+
+    /// Ends an attempt as a failure that counts against `maxAttempts`.
+    pub(super) fn charge(&mut self, worker: &WorkerId, id: AttemptId, message: &str) {
+        self.record(worker, id, message);
+        let failures = self.book.charge(id);
+        if failures < self.job.spec.max_attempts {
+            self.effects
+                .push(warning("AttemptFailed", &format!("{} attempt {}: {message}", id.task, id.attempt)));
+        } else {
+            let times = if failures == 1 { String::new() } else { format!(" {failures} times") };
+            self.give_up(
+                id.task.stage,
+                Cause::new("TaskFailed", format!("{} failed{times}: {message}", id.task)),
+            );
+        }
+    }
+
+    fn give_up(&mut self, stage: Stage, cause: Cause) {
+        if stage == Stage::Clean { self.give_up_cleaning(&cause.message) } else { self.fail(cause) }
+    }
+
+    fn record(&mut self, worker: &WorkerId, id: AttemptId, message: &str) {
+        let errors = &mut self.book.status.errors;
+        errors.push(TaskError { id, holder: worker.0.clone(), message: clip(message), time: Time(self.now) });
+        errors.drain(..errors.len().saturating_sub(ERRORS_KEPT));
+    }
+
+    fn warn(&mut self, message: &str) {
+        let (warnings, message) = (&mut self.book.status.warnings, clip_to(message, 600));
+        if warnings.len() < WARNINGS_KEPT && !warnings.contains(&message) {
+            self.effects.push(warning("TaskWarning", &message));
+            warnings.push(message);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What is known of each worker, in memory only: when it was heard, what it holds, and its waiting request.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use slatemill_protocol::WorkerId;
+use slatemill_protocol::batch::{AttemptId, Grant, Held, HeldState, Reply, Sync};
+
+use crate::{Effect, Ticket};
+
+/// How long a lost worker is remembered, so that it gets no lease if it comes back before it is killed.
+const REMEMBERED: Duration = Duration::from_secs(600);
+
+pub(super) struct Roster(BTreeMap<WorkerId, Worker>);
+
+struct Worker {
+    joined: Timestamp,
+    heard: Timestamp,
+    last: Sync,
+    waiting: Option<Waiting>,
+    gone: bool,
+}
+
+struct Waiting {
+    ticket: Ticket,
+    verdicts: Reply,
+    until: Timestamp,
+}
+
+impl Worker {
+    fn new(now: Timestamp) -> Self {
+        Self { joined: now, heard: now, last: Sync::default(), waiting: None, gone: false }
+    }
+}
+
+impl Roster {
+    /// Starts with the holders of leases, each as if just heard.
+    pub fn of(holders: impl Iterator<Item = WorkerId>, now: Timestamp) -> Self {
+        Self(holders.map(|id| (id, Worker::new(now))).collect())
+    }
+
+    fn present(&self) -> impl Iterator<Item = (&WorkerId, &Worker)> {
+        self.0.iter().filter(|(_, worker)| !worker.gone)
+    }
+
+    pub fn has_heard_later(&self, id: &WorkerId, sequence: u64) -> bool {
+        self.0.get(id).is_some_and(|worker| worker.last.sequence > sequence)
+    }
+
+    /// Records a request, and gives the ticket of the one that it replaces.
+    pub fn hear(
+        &mut self,
+        id: &WorkerId,
+        sync: Sync,
+        ticket: Ticket,
+        verdicts: Reply,
+        now: Timestamp,
+        wait: Duration,
+    ) -> Option<Ticket> {
+        let worker = self.0.entry(id.clone()).or_insert_with(|| Worker::new(now));
+        (worker.heard, worker.last) = (now, sync);
+        worker.waiting.replace(Waiting { ticket, verdicts, until: now + wait }).map(|old| old.ticket)
+    }
+
+    /// Marks a worker as gone for good, and says whether that is news.
+    pub fn strike(&mut self, id: &WorkerId, now: Timestamp) -> bool {
+        !std::mem::replace(&mut self.0.entry(id.clone()).or_insert_with(|| Worker::new(now)).gone, true)
+    }
+
+    pub fn forget_the_long_gone(&mut self, now: Timestamp) {
+        self.0.retain(|_, worker| !worker.gone || worker.heard + REMEMBERED > now);
+    }
+
+    pub fn silent(&self, now: Timestamp, lease_duration: Duration) -> Vec<WorkerId> {
+        self.present()
+            .filter(|(_, worker)| worker.heard + lease_duration <= now)
+            .map(|(id, _)| id.clone())
+            .collect()
+    }
+
+    /// The holders of leases from before a restart that have not spoken since.
+    pub fn unheard(&self) -> Vec<WorkerId> {
+        self.present().filter(|(_, worker)| worker.last.sequence == 0).map(|(id, _)| id.clone()).collect()
+    }
+
+    pub fn len(&self) -> usize {
+        self.present().count()
+    }
+
+    pub fn joined(&self, id: &WorkerId) -> Option<Timestamp> {
+        self.0.get(id).map(|worker| worker.joined)
+    }
+
+    /// The workers that could be told of a lease at once, with their slots less those that revoked attempts still fill.
+    pub fn listening(&self) -> impl Iterator<Item = (&WorkerId, usize)> {
+        self.present().filter(|(_, worker)| worker.waiting.is_some()).map(|(id, worker)| {
+            let stopping = worker.last.held.iter().filter(|held| held.state == HeldState::Stopping).count();
+            (id, (worker.last.slots as usize).saturating_sub(stopping))
+        })
+    }
+
+    pub fn state_of(&self, id: &WorkerId, attempt: AttemptId) -> Option<HeldState> {
+        self.0.get(id)?.last.held.iter().find(|held| held.id == attempt).map(|held| held.state)
+    }
+
+    /// Every attempt that a present worker last said it had in hand.
+    pub fn held(&self) -> impl Iterator<Item = AttemptId> {
+        self.present().flat_map(|(_, worker)| worker.last.held.iter().map(|held| held.id))
+    }
+
+    pub fn trouble(&self) -> Option<&str> {
+        self.present().find_map(|(_, worker)| worker.last.trouble.as_deref())
+    }
+
+    /// Answers the waiting requests that have news or are due. `news` gives a worker's grants and revocations.
+    pub fn answer(
+        &mut self,
+        now: Timestamp,
+        news: impl Fn(&WorkerId, &[Held]) -> (Vec<Grant>, Vec<AttemptId>),
+    ) -> Vec<Effect<Reply>> {
+        let answer = |(id, worker): (&WorkerId, &mut Worker)| {
+            let waiting = worker.waiting.as_mut()?;
+            let (grants, revoked) = news(id, &worker.last.held);
+            waiting.verdicts.grants = grants;
+            waiting.verdicts.revoked.extend(revoked);
+            let due = worker
+                .waiting
+                .take_if(|waiting| waiting.until <= now || waiting.verdicts != Reply::default())?;
+            Some(Effect::Reply(due.ticket, due.verdicts))
+        };
+        self.0.iter_mut().filter_map(answer).collect()
+    }
+
+    pub fn wake_at(&self, lease_duration: Duration) -> Option<Timestamp> {
+        let answers = self.0.values().filter_map(|worker| Some(worker.waiting.as_ref()?.until));
+        answers.chain(self.present().map(|(_, worker)| worker.heard + lease_duration)).min()
+    }
+}

@@ -1,0 +1,128 @@
+//! The shape that both coordinators have, so that one actor can drive either.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use slatemill_crds::Job;
+use slatemill_protocol::WorkerId;
+
+/// The state machine of one job.
+///
+/// Whoever drives it stores [`status`](Self::status) before carrying out any effect of the steps that led to it, so
+/// a reply implies a commit. If the store has moved meanwhile, the machine and its pending effects are thrown away
+/// and a new one is resumed.
+pub trait Coordinator: Send + Sized + 'static {
+    /// The kind of job.
+    type Job: Job;
+    /// What its workers ask.
+    type Request: DeserializeOwned + Send + 'static;
+    /// What they are told.
+    type Reply: Serialize + Send + 'static;
+
+    /// Starts from the job's spec and status alone. Every lease gets a full term. The first input is always
+    /// [`Input::Surroundings`].
+    fn resume(job: &Self::Job, now: Timestamp) -> Self;
+
+    /// Takes one input.
+    fn step(&mut self, input: Input<Self>, now: Timestamp) -> Vec<Effect<Self::Reply>>;
+
+    /// The status to store. It is written only when it differs from the last.
+    fn status(&self) -> &<Self::Job as Job>::Status;
+
+    /// What the job needs from whoever runs its workers.
+    fn demand(&self) -> Demand;
+
+    /// When to send [`Input::Wake`], if nothing else comes first.
+    fn wake_at(&self) -> Option<Timestamp>;
+}
+
+/// Something that happened.
+pub enum Input<C: Coordinator> {
+    /// The job's spec has changed, or its deletion has begun. Its status is to be ignored.
+    Edited(Box<C::Job>),
+    /// The world around the job has changed.
+    Surroundings(Surroundings),
+    /// A worker asks. It is answered by an [`Effect::Reply`] with the same ticket, in this step or a later one. A
+    /// worker repeats a request that has had no answer for 30 s.
+    Request {
+        /// Names this request.
+        ticket: Ticket,
+        /// Who asks.
+        worker: WorkerId,
+        /// What it asks.
+        request: C::Request,
+    },
+    /// A worker is known to be dead. This may be said more than once.
+    WorkerLost(WorkerId, Loss),
+    /// Time has passed. Requests that were waiting to be read come first, so only this should end a lease by silence.
+    Wake,
+}
+
+/// What a coordinator cannot see for itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Surroundings {
+    /// How many workers exist, starting or running, and have not been told to go.
+    pub workers: u32,
+    /// Why a worker cannot start.
+    pub obstacle: Option<Cause>,
+    /// Why the jobs in `after` do not let this one start yet.
+    pub waiting: Option<Cause>,
+}
+
+/// A reason and its message, as in a condition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    /// One CamelCase word.
+    pub reason: String,
+    /// The thing, the cause and the mend.
+    pub message: String,
+}
+
+impl Cause {
+    /// A cause.
+    pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
+}
+
+/// How a worker died.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// Through no fault of the job: deleted, evicted, preempted, killed from outside, or its node was lost.
+    Disrupted,
+    /// By its own work, as described: out of memory, or a crash.
+    Crashed(String),
+}
+
+/// Names a request until it is answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub u64);
+
+/// Something to do once the status is stored.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect<Reply> {
+    /// Answers a request.
+    Reply(Ticket, Reply),
+    /// Tells the user, by a Kubernetes Event or a line on stderr.
+    Notice(Severity, Cause),
+    /// Stops a worker, and replaces it without waiting for it to go.
+    Dismiss(WorkerId),
+}
+
+/// Whether a notice is about something that went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    /// It is not.
+    Normal,
+    /// It is.
+    Warning,
+}
+
+/// What a job needs from whoever runs its workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    /// How many workers should run. The newest are stopped when there are more.
+    pub workers: u32,
+    /// Whether the job has finished or is being deleted, and has nothing left to do: its finalizer may go.
+    pub settled: bool,
+}

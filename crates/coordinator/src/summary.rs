@@ -1,0 +1,117 @@
+//! The upkeep of the status fields that both kinds have.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use slatemill_crds::{CommonStatus, ConditionType, Counters, Job, Phase, STATUS_VERSION};
+
+use crate::{Cause, Effect, Severity};
+
+/// The label that ties a worker pod to its job.
+pub const JOB_UID_LABEL: &str = "slatemill.dev/job-uid";
+
+/// The reason of `Stalled` when the store cannot be reached.
+pub const STORE_UNAVAILABLE: &str = "StoreUnavailable";
+/// The reason of `Stalled` when the store refuses the credentials or has no such bucket.
+pub const STORE_REFUSED: &str = "StoreRefused";
+
+/// The most counters that a status holds.
+pub const MAX_COUNTERS: usize = 256;
+const MAX_COUNTER_NAME: usize = 128;
+const MAX_MESSAGE: usize = 3000;
+const MAX_HEADLINE: usize = 200;
+
+/// Records which spec the status answers, and how many workers there are.
+pub(crate) fn observe(status: &mut CommonStatus, job: &impl Job, workers: u32) {
+    status.format_version = STATUS_VERSION;
+    status.observed_generation = job.meta().generation;
+    status.selector = format!("{JOB_UID_LABEL}={}", job.meta().uid.as_deref().unwrap_or_default());
+    status.workers = workers;
+}
+
+/// Why the job's spec cannot run, if it cannot.
+pub(crate) fn invalid(job: &impl Job) -> Option<Cause> {
+    let problems: Vec<_> = job.problems().iter().map(ToString::to_string).collect();
+    (!problems.is_empty()).then(|| Cause::new("InvalidSpec", problems.join("; ")))
+}
+
+/// Sets or clears `Stalled`, with a notice when it gets a new reason. `waiting` is the headline otherwise.
+pub(crate) fn explain<Reply>(
+    status: &mut CommonStatus,
+    stalled: Option<&Cause>,
+    waiting: Option<&Cause>,
+    now: Timestamp,
+) -> Option<Effect<Reply>> {
+    let before = status.holding(ConditionType::Stalled).map(|condition| condition.reason.clone());
+    match stalled {
+        Some(cause) => {
+            status.set_condition(ConditionType::Stalled, true, &cause.reason, &clip(&cause.message), now)
+        }
+        None if before.is_some() => status.set_condition(ConditionType::Stalled, false, "Mended", "", now),
+        None => {}
+    }
+    let failed = status.holding(ConditionType::Failed).map(|condition| &condition.message);
+    let text = failed.or(stalled.or(waiting).map(|cause| &cause.message));
+    status.message =
+        text.and_then(|text| text.lines().next()).unwrap_or_default().chars().take(MAX_HEADLINE).collect();
+    stalled
+        .filter(|cause| before.as_ref() != Some(&cause.reason))
+        .map(|cause| warning(&cause.reason, &cause.message))
+}
+
+/// Ends the job: `Ok` with a message for success, `Err` with the cause of failure.
+pub(crate) fn finish<Reply>(
+    status: &mut CommonStatus,
+    result: Result<String, Cause>,
+    now: Timestamp,
+) -> Effect<Reply> {
+    let (phase, kind, severity, cause) = match result {
+        Ok(message) => {
+            (Phase::Succeeded, ConditionType::Complete, Severity::Normal, Cause::new("Completed", message))
+        }
+        Err(cause) => (Phase::Failed, ConditionType::Failed, Severity::Warning, cause),
+    };
+    let message = clip(&cause.message);
+    status.phase = phase;
+    status.completion_time = Some(Time(now));
+    status.set_condition(kind, true, &cause.reason, &message, now);
+    Effect::Notice(severity, Cause { message, ..cause })
+}
+
+/// Adds to the totals, and says whether every name found room.
+pub(crate) fn add_counters(totals: &mut Counters, counted: Counters) -> bool {
+    let mut all_fit = true;
+    for (name, count) in counted {
+        if totals.contains_key(&name) || (totals.len() < MAX_COUNTERS && name.len() <= MAX_COUNTER_NAME) {
+            let total = totals.entry(name).or_default();
+            *total = total.saturating_add(count);
+        } else {
+            all_fit = false;
+        }
+    }
+    all_fit
+}
+
+/// A notice about something that went wrong.
+pub(crate) fn warning<Reply>(reason: &str, message: &str) -> Effect<Reply> {
+    Effect::Notice(Severity::Warning, Cause::new(reason, clip(message)))
+}
+
+/// A notice about the normal course of things.
+pub(crate) fn notice<Reply>(reason: &str, message: impl Into<String>) -> Effect<Reply> {
+    Effect::Notice(Severity::Normal, Cause::new(reason, message))
+}
+
+/// Bounds a message for status. The middle goes, because the start names the thing and a traceback ends in its cause.
+pub(crate) fn clip(message: &str) -> String {
+    clip_to(message, MAX_MESSAGE)
+}
+
+/// Bounds a message to about `bytes`, keeping its start and its end.
+pub fn clip_to(message: &str, bytes: usize) -> String {
+    if message.len() <= bytes {
+        return message.into();
+    }
+    let head = message.floor_char_boundary(bytes / 3);
+    let tail = message.ceil_char_boundary(message.len() - bytes * 2 / 3);
+    format!("{} [...] {}", &message[..head], &message[tail..])
+}

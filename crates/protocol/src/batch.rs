@@ -1,0 +1,146 @@
+//! The batch protocol.
+//!
+//! A worker sends its whole state in each [`Sync`], and the reply is the difference from what status says. So a lost,
+//! repeated or late message needs no handling of its own: the next exchange mends it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+pub use slatemill_crds::batch::{Attempt, AttemptId, Stage, TaskId, Winners};
+
+use crate::{Counters, Failure};
+
+/// What a worker asks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Request {
+    /// Heartbeat, report and request for work in one. With no news, the reply waits for some.
+    Sync(Sync),
+    /// Asks whether a lease still stands; if not, the reply revokes it.
+    Confirm(AttemptId),
+}
+
+/// A worker's whole state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sync {
+    /// Rises with each message, so that one that was overtaken is ignored.
+    pub sequence: u64,
+    /// How many attempts the worker runs at once.
+    pub slots: u32,
+    /// The attempts that it has and has not finished. Naming one renews its lease.
+    pub held: Vec<Held>,
+    /// The attempts that it has finished and has had no verdict on.
+    pub reports: Vec<Report>,
+    /// A request to the store that keeps failing.
+    pub trouble: Option<String>,
+    /// Whether the worker is about to exit, and gives up whatever it has not reported.
+    pub leaving: bool,
+}
+
+/// An attempt in a worker's hands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    /// The attempt.
+    pub id: AttemptId,
+    /// What the worker is doing with it.
+    pub state: HeldState,
+}
+
+/// What a worker is doing with an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum HeldState {
+    /// It was leased ahead, and waits for a slot.
+    Queued,
+    /// It runs, and has done this fraction of its work.
+    Running(f32),
+    /// It was revoked, and may still be writing.
+    Stopping,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// The attempt.
+    pub id: AttemptId,
+    /// How long it ran.
+    pub took: Duration,
+    /// Its result.
+    pub result: Result<Done, Failure>,
+}
+
+/// What an attempt that ran to its end has to say.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Done {
+    /// What it counted.
+    pub counters: Counters,
+    /// Things that did not stop it but may surprise.
+    pub warnings: Vec<String>,
+    /// From a plan task: how many tasks follow.
+    pub shape: Option<Shape>,
+    /// Earlier winners whose output is missing or damaged. When there are any, this attempt did not do its work: it
+    /// does not commit, and is tried again after those tasks have been.
+    pub lost: Vec<AttemptId>,
+}
+
+/// How many tasks a job has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    /// The number of splits; 0 when the input is empty.
+    pub maps: u32,
+    /// The number of partitions; 0 for a map-only job.
+    pub reducers: u32,
+}
+
+/// What the coordinator answers. All of it is already in status.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    /// Leases that the worker holds and did not name.
+    pub grants: Vec<Grant>,
+    /// Reports that have been recorded, now or earlier.
+    pub accepted: Vec<AttemptId>,
+    /// Attempts and reports with no lease. The worker stops and forgets them, and deletes nothing.
+    pub revoked: Vec<AttemptId>,
+}
+
+/// A lease, with what its worker needs to know.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    /// The attempt. Its task's index is the split or partition.
+    pub id: AttemptId,
+    /// The committed results that it builds on.
+    pub work: Work,
+    /// How long it may go without reading, writing or reporting anything.
+    pub timeout: Duration,
+}
+
+/// The committed results that an attempt builds on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Work {
+    /// List the input and write the plan.
+    Plan,
+    /// Map one split.
+    Map {
+        /// The attempt that wrote the plan.
+        plan: Attempt,
+    },
+    /// Reduce one partition.
+    Reduce {
+        /// The attempt that wrote the plan.
+        plan: Attempt,
+        /// The attempts that wrote the runs.
+        maps: Winners,
+    },
+    /// Make the parts visible.
+    Publish {
+        /// The attempt that wrote the plan.
+        plan: Attempt,
+        /// The attempts that wrote the parts: reduce tasks, or map tasks in a map-only job.
+        parts: Winners,
+    },
+    /// Abort recorded uploads and empty the work folder.
+    Clean,
+}

@@ -1,0 +1,70 @@
+//! What a worker is told when it starts.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::WorkerId;
+
+/// A worker's settings, from the variables that [`Place`] describes and from the job's `resources`.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// This worker's name.
+    pub name: WorkerId,
+    /// The address at which the job's other workers reach this one.
+    pub address: IpAddr,
+    /// The URL of the folder that bare paths are relative to: `s3://bucket/` or `file:///path/`.
+    pub root: String,
+    /// The URL of a folder that belongs to this job's UID alone, for a batch job's intermediate files.
+    pub work: String,
+    /// A folder on local disk that belongs to this worker alone.
+    pub scratch: PathBuf,
+    /// A folder of files to add to the job's `files`.
+    pub files: Option<PathBuf>,
+    /// Where a stream serves its HTTP routes, if this worker does.
+    pub listen: Option<SocketAddr>,
+    /// Whether files in folders must reach the disk before they are reported. They must where a worker's machine
+    /// can die without its coordinator.
+    pub durable: bool,
+    /// How many cores to keep busy.
+    pub threads: usize,
+    /// How many bytes the worker's own buffers and caches may take in all. Room for the program itself and for
+    /// functions' processes is already left out.
+    pub memory: usize,
+}
+
+/// Where a worker runs, as whoever starts it describes it: JSON in the variable [`Place::VARIABLE`].
+///
+/// A user's own worker binary may be older than the operator that starts it, so fields are only ever added.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Place {
+    /// The URL of this job on its coordinator's server.
+    pub coordinator: String,
+    /// The file that holds the token to show there. It is read for each call, because Kubernetes rotates it.
+    pub token_file: PathBuf,
+    /// See [`Settings::root`].
+    pub root: String,
+    /// See [`Settings::work`].
+    pub work: String,
+    /// A folder on local disk in which the worker makes one of its own.
+    pub scratch: PathBuf,
+    /// See [`Settings::files`].
+    pub files: Option<PathBuf>,
+    /// See [`Settings::listen`].
+    pub listen: Option<SocketAddr>,
+    /// For a local run, how many workers share this machine. Such a worker exits when its stdin is closed.
+    pub local_workers: Option<u32>,
+}
+
+impl Place {
+    /// The variable that holds a `Place`.
+    pub const VARIABLE: &str = "SLATEMILL_PLACE";
+    /// The variable that holds a pod's name.
+    pub const POD_NAME: &str = "SLATEMILL_POD_NAME";
+    /// The variable that holds a pod's address.
+    pub const POD_IP: &str = "SLATEMILL_POD_IP";
+    /// The variable that holds the most bytes that a pod's worker may use, whoever set the limit.
+    pub const POD_MEMORY: &str = "SLATEMILL_POD_MEMORY";
+}

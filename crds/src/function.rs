@@ -1,0 +1,94 @@
+//! A reference to a user's function, in one of its four forms.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Problem, schema};
+
+/// A function: exactly one of `builtin`, `command`, `python` and `rust`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = rules)]
+pub struct Function {
+    /// The name of a function shipped with Slatemill.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub builtin: Option<String>,
+    /// A program and its arguments, run with no shell in the folder that holds `files`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub command: Option<Vec<String>>,
+    /// `module:function`, from `files` or the image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern(r"^[^:\s]+:[^:\s]+$"))]
+    pub python: Option<String>,
+    /// The name of a function registered in the worker binary that is the image's entrypoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub rust: Option<String>,
+    /// Settings for the function: strings, numbers or booleans.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub args: BTreeMap<String, Value>,
+    /// The exit codes of `command` that mean success. Default: [0].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub ok_exit_codes: Option<Vec<i32>>,
+}
+
+fn rules(object: &mut Schema) {
+    schema::exactly_one(object, &["builtin", "command", "python", "rust"]);
+    schema::require(object, "!has(self.okExitCodes) || has(self.command)", "okExitCodes needs command");
+}
+
+/// The form that a [`Function`] takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form<'a> {
+    /// A built-in, by name.
+    Builtin(&'a str),
+    /// A program and its arguments.
+    Command(&'a [String]),
+    /// `module:function`.
+    Python(&'a str),
+    /// A function in the user's worker binary, by name.
+    Rust(&'a str),
+}
+
+impl Function {
+    /// The form that is set. Validation leaves exactly one; with none, this is a built-in that no registry has.
+    pub fn form(&self) -> Form<'_> {
+        (self.command.as_deref().map(Form::Command))
+            .or(self.python.as_deref().map(Form::Python))
+            .or(self.rust.as_deref().map(Form::Rust))
+            .unwrap_or(Form::Builtin(self.builtin.as_deref().unwrap_or_default()))
+    }
+
+    /// The exit codes that mean success.
+    pub fn ok_exit_codes(&self) -> &[i32] {
+        self.ok_exit_codes.as_deref().unwrap_or(&[0])
+    }
+
+    pub(crate) fn problems(&self, field: &str) -> Vec<Problem> {
+        let scalar = |value: &Value| value.is_string() || value.is_number() || value.is_boolean();
+        (self.args.iter().filter(|(_, value)| !scalar(value)))
+            .map(|(name, _)| {
+                Problem::new(format!("{field}.args.{name}"), "must be a string, number or boolean")
+            })
+            .collect()
+    }
+}
+
+impl fmt::Display for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.form() {
+            Form::Builtin(name) => write!(f, "builtin {name}"),
+            Form::Command(words) => write!(f, "command `{}`", words.join(" ")),
+            Form::Python(name) => write!(f, "python {name}"),
+            Form::Rust(name) => write!(f, "rust {name}"),
+        }
+    }
+}

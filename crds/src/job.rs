@@ -1,0 +1,79 @@
+//! What the two kinds of job have in common, for code that serves both.
+
+use std::fmt::Debug;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::{CustomResourceExt, Resource};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{CommonSpec, CommonStatus, Function, STATUS_VERSION};
+
+/// A `MapReduceJob` or a `StreamJob`.
+pub trait Job:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + CustomResourceExt
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+    /// The kind's whole status.
+    type Status: AsRef<CommonStatus> + Clone + Debug + PartialEq + Serialize + Send + Sync;
+
+    /// The fields that both kinds have.
+    fn common(&self) -> &CommonSpec;
+
+    /// The fields that both kinds have, to edit.
+    fn common_mut(&mut self) -> &mut CommonSpec;
+
+    /// The status, once one has been written.
+    fn status(&self) -> Option<&Self::Status>;
+
+    /// Replaces the status.
+    fn set_status(&mut self, status: Option<Self::Status>);
+
+    /// Every function, with the path of its field, such as `spec.map`.
+    fn functions(&self) -> Vec<(String, &Function)>;
+
+    /// Faults particular to the kind that the schema and its CEL rules cannot express.
+    fn own_problems(&self) -> Vec<Problem>;
+
+    /// Every fault that the API server lets through.
+    fn problems(&self) -> Vec<Problem> {
+        let mut problems = self.common().problems();
+        problems.extend(self.functions().iter().flat_map(|(field, function)| function.problems(field)));
+        problems.extend(self.own_problems());
+        problems
+    }
+
+    /// The job, unless a newer release wrote its status: writing that back would lose what this one cannot read.
+    fn readable(self) -> Result<Self, String> {
+        match self.status().map(|status| status.as_ref().format_version) {
+            Some(version) if version > STATUS_VERSION => Err(format!(
+                "its status has format {version}, and this release reads up to {STATUS_VERSION}; upgrade"
+            )),
+            _ => Ok(self),
+        }
+    }
+}
+
+/// A fault in a job file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {message}")]
+pub struct Problem {
+    /// The path of the field, such as `spec.input.paths[0]`.
+    pub field: String,
+    /// The cause and the mend.
+    pub message: String,
+}
+
+impl Problem {
+    /// A fault in `field`.
+    pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { field: field.into(), message: message.into() }
+    }
+}

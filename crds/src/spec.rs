@@ -1,0 +1,149 @@
+//! The part of a spec that both kinds have.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use k8s_openapi::api::core::v1::{EnvVar, PodTemplateSpec};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Duration, Problem, Quantity, schema};
+
+/// Where and how a job's workers run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CommonSpec {
+    /// How many worker pods to run. `kubectl scale` changes it at any time.
+    #[serde(default = "default_workers")]
+    #[schemars(range(min = 0, max = 1000))]
+    pub workers: u32,
+    /// The workers' image. Any image works: the worker binary is copied into it. With a `rust` function, the
+    /// image's entrypoint is the worker. Default: the chart's worker image, which has python3 and POSIX tools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// Files by name, put in each function's working folder and made executable.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 256))]
+    pub files: BTreeMap<String, String>,
+    /// ConfigMaps whose keys are added to `files`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub files_from: Vec<FilesFrom>,
+    /// Environment variables, as in a container. `$(NAME)` in a path is taken from here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<EnvVar>,
+    /// Each worker's CPU and memory, as in a container. Its threads and memory budgets follow from them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// A pod template that is merged into each worker pod, lists by name. Slatemill's container is `worker`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "schema::any_object")]
+    pub pod_template: Map<String, Value>,
+    /// The job's object store. Each field defaults to the chart's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<Storage>,
+    /// MapReduceJobs in this namespace that must complete first. Their TTL waits for this job to start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub after: Vec<String>,
+    /// How long a worker may stay silent before its work is given to another. At least 1s.
+    #[serde(default = "default_lease_duration")]
+    pub lease_duration: Duration,
+    /// When true, the job frees its pods and keeps its progress.
+    #[serde(default)]
+    pub suspend: bool,
+}
+
+fn default_workers() -> u32 {
+    2
+}
+
+fn default_lease_duration() -> Duration {
+    Duration::from_secs(10)
+}
+
+/// A source of files.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FilesFrom {
+    /// The name of a ConfigMap in the job's namespace.
+    #[schemars(length(min = 1, max = 253))]
+    pub config_map: String,
+}
+
+/// Compute resources.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resources {
+    /// The least that a worker is given.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Quantity>,
+    /// The most that a worker may use.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Quantity>,
+}
+
+impl Resources {
+    /// How much of `cpu` (cores) or `memory` (bytes) a worker should plan for: the limit, or else the request.
+    pub fn allowance(&self, name: &str) -> Option<f64> {
+        self.limits.get(name).or(self.requests.get(name))?.amount()
+    }
+}
+
+/// An S3-compatible store.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Storage {
+    /// The store's URL; "" is AWS. A job that sets it inherits no Secret from the chart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
+    /// The bucket that bare paths are relative to, and that holds intermediate files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<String>,
+    /// The bucket's region.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+    /// A Secret in the job's namespace with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; "" is the pod's own
+    /// identity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials_secret: Option<String>,
+}
+
+impl CommonSpec {
+    /// `podTemplate`, parsed. The API server does not check it, so a misspelt field is caught here.
+    pub fn parsed_pod_template(&self) -> Result<PodTemplateSpec, Problem> {
+        let mut unknown = None;
+        let template = serde_ignored::deserialize(Value::Object(self.pod_template.clone()), |path| {
+            unknown.get_or_insert(path.to_string().replace("?.", ""));
+        });
+        match unknown {
+            Some(path) => Err(Problem::new(format!("spec.podTemplate.{path}"), "unknown field")),
+            None => template.map_err(|error| Problem::new("spec.podTemplate", error.to_string())),
+        }
+    }
+
+    pub(crate) fn problems(&self) -> Vec<Problem> {
+        let mut problems = Vec::from_iter(self.parsed_pod_template().err());
+        if self.lease_duration < Duration::from_secs(1) {
+            problems.push(Problem::new("spec.leaseDuration", "must be at least 1s"));
+        }
+        for name in self.files.keys() {
+            if name.is_empty()
+                || !Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+            {
+                let message =
+                    format!("{name:?} must be a relative name that stays inside the working folder");
+                problems.push(Problem::new("spec.files", message));
+            }
+        }
+        for (list, amounts) in
+            self.resources.iter().flat_map(|r| [("requests", &r.requests), ("limits", &r.limits)])
+        {
+            for (name, quantity) in amounts.iter().filter(|(_, quantity)| quantity.amount().is_none()) {
+                let message = format!("{quantity} is not a quantity; write it like 500m, 2 or 1Gi");
+                problems.push(Problem::new(format!("spec.resources.{list}.{name}"), message));
+            }
+        }
+        problems
+    }
+}

@@ -1,0 +1,113 @@
+//! The jobs that exist, for what one controller needs to know of another: `after`, TTL, and whose a pod is.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use kube::{Resource, ResourceExt};
+use parking_lot::Mutex;
+use slatemill_coordinator::{Cause, Prerequisite};
+use slatemill_crds::{Job, MapReduceJob, Phase};
+use tokio::sync::Notify;
+
+/// Every job, by UID.
+#[derive(Default)]
+pub struct Directory(Mutex<HashMap<String, Entry>>);
+
+#[derive(Default)]
+struct Entry {
+    facts: Facts,
+    /// The UIDs of its pods, once its controller has counted them.
+    pods: Option<HashSet<String>>,
+    bell: Arc<Notify>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Facts {
+    namespace: String,
+    name: String,
+    is_batch: bool,
+    after: Vec<String>,
+    phase: Phase,
+}
+
+impl Facts {
+    fn follows(&self, other: &Self) -> bool {
+        other.is_batch && self.namespace == other.namespace && self.after.contains(&other.name)
+    }
+}
+
+impl Directory {
+    /// Records a job as it now is, and gives the bell that wakes its controller.
+    pub fn enter<J: Job>(&self, job: &J) -> Arc<Notify> {
+        let facts = Facts {
+            namespace: job.namespace().unwrap_or_default(),
+            name: job.name_any(),
+            is_batch: J::kind(&()) == MapReduceJob::kind(&()),
+            after: job.common().after.clone(),
+            phase: job.status().map(|status| status.as_ref().phase).unwrap_or_default(),
+        };
+        let mut entries = self.0.lock();
+        let entry = entries.entry(job.uid().unwrap_or_default()).or_default();
+        let (before, bell) = (std::mem::replace(&mut entry.facts, facts.clone()), entry.bell.clone());
+        if before != facts {
+            ring_neighbours(&entries, &before);
+            ring_neighbours(&entries, &facts);
+        }
+        bell
+    }
+
+    pub fn remove(&self, uid: &str) {
+        let mut entries = self.0.lock();
+        if let Some(entry) = entries.remove(uid) {
+            ring_neighbours(&entries, &entry.facts);
+        }
+    }
+
+    pub fn ring(&self, uid: &str) {
+        self.0.lock().get(uid).inspect(|entry| entry.bell.notify_one());
+    }
+
+    pub fn ring_all(&self) {
+        self.0.lock().values().for_each(|entry| entry.bell.notify_one());
+    }
+
+    /// Why the jobs in this one's `after` do not let it start.
+    pub fn waiting(&self, uid: &str) -> Option<Cause> {
+        let entries = self.0.lock();
+        let own = &entries.get(uid)?.facts;
+        own.after.iter().find_map(|name| {
+            let other = entries
+                .values()
+                .map(|entry| &entry.facts)
+                .find(|other| other.name == *name && own.follows(other));
+            Prerequisite { name, phase: other.map(|other| other.phase) }.holds_back()
+        })
+    }
+
+    /// Whether a job that has yet to start names this one in `after`.
+    pub fn is_awaited(&self, uid: &str) -> bool {
+        let entries = self.0.lock();
+        let waits = |other: &Facts| matches!(other.phase, Phase::Pending | Phase::Suspended);
+        let awaited = |own: &Entry| {
+            entries.values().any(|other| other.facts.follows(&own.facts) && waits(&other.facts))
+        };
+        entries.get(uid).is_some_and(awaited)
+    }
+
+    pub fn set_pods(&self, uid: &str, pods: HashSet<String>) {
+        if let Some(entry) = self.0.lock().get_mut(uid) {
+            entry.pods = Some(pods);
+        }
+    }
+
+    /// Whether a pod is one of a job's workers; `None` when that is not known.
+    pub fn employs(&self, uid: &str, pod_uid: &str) -> Option<bool> {
+        Some(self.0.lock().get(uid)?.pods.as_ref()?.contains(pod_uid))
+    }
+}
+
+fn ring_neighbours(entries: &HashMap<String, Entry>, facts: &Facts) {
+    let neighbours =
+        entries.values().filter(|other| other.facts.follows(facts) || facts.follows(&other.facts));
+    neighbours.for_each(|other| other.bell.notify_one());
+}

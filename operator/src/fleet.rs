@@ -1,0 +1,166 @@
+//! Which of a job's pods to create and delete. It decides; the controller calls the API server.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use slatemill_coordinator::{Cause, Loss};
+use slatemill_protocol::WorkerId;
+
+use crate::health::{self, Health};
+use crate::pod::TEMPLATE;
+
+/// How long a pod that was created is counted before the watch has shown it.
+const WATCH_LAG: Duration = Duration::from_secs(30);
+/// How long a death counts towards the delay before the next pod, and a silent worker against its node.
+const GRUDGE: Duration = Duration::from_secs(60);
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Fleet {
+    members: BTreeMap<WorkerId, Member>,
+    /// When pods last died by themselves.
+    deaths: Vec<Timestamp>,
+    /// Nodes on which a worker went silent. Kubernetes takes most of a minute to stop scheduling onto a dead one.
+    suspects: BTreeMap<String, Timestamp>,
+}
+
+struct Member {
+    pod: Arc<Pod>,
+    /// Until when it is believed in although the watch does not have it.
+    unseen_until: Option<Timestamp>,
+    fate: Fate,
+    mourned: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Kept,
+    Doomed,
+    Deleted,
+}
+
+/// What to do now.
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub delete: Vec<Arc<Pod>>,
+    pub create: u32,
+    /// Why no worker runs, if pods are stuck and none does.
+    pub obstacle: Option<Cause>,
+    /// Whether time alone may change this plan.
+    pub is_provisional: bool,
+}
+
+impl Fleet {
+    /// Takes in the job's pods as watched, and gives the workers that have died since the last time.
+    pub fn observe(&mut self, pods: Vec<Arc<Pod>>, now: Timestamp) -> Vec<(WorkerId, Loss)> {
+        let mut before = std::mem::take(&mut self.members);
+        let mut lost = Vec::new();
+        for pod in pods {
+            let id = WorkerId(pod.name_any());
+            let (mut fate, mut mourned) =
+                before.remove(&id).map_or((Fate::Kept, false), |old| (old.fate, old.mourned));
+            if pod.metadata.deletion_timestamp.is_some() {
+                fate = Fate::Deleted;
+            }
+            if let (false, Health::Dead(loss)) = (mourned, health::of(&pod, now)) {
+                if fate == Fate::Kept {
+                    fate = Fate::Doomed;
+                    self.deaths.push(now);
+                }
+                mourned = true;
+                lost.push((id.clone(), loss));
+            }
+            self.members.insert(id, Member { pod, unseen_until: None, fate, mourned });
+        }
+        for (id, member) in before {
+            if member.unseen_until.is_some_and(|until| now < until) {
+                self.members.insert(id, member);
+            } else if !member.mourned {
+                lost.push((id, Loss::Disrupted));
+            }
+        }
+        self.deaths.retain(|time| now < *time + GRUDGE);
+        self.suspects.retain(|_, since| now < *since + GRUDGE);
+        lost
+    }
+
+    pub fn created(&mut self, pod: Pod, now: Timestamp) {
+        let member = Member {
+            pod: Arc::new(pod),
+            unseen_until: Some(now + WATCH_LAG),
+            fate: Fate::Kept,
+            mourned: false,
+        };
+        self.members.insert(WorkerId(member.pod.name_any()), member);
+    }
+
+    pub fn deleted(&mut self, pod: &Pod) {
+        if let Some(member) = self.members.get_mut(&WorkerId(pod.name_any())) {
+            member.fate = Fate::Deleted;
+        }
+    }
+
+    pub fn dismiss(&mut self, worker: &WorkerId, now: Timestamp) {
+        if let Some(member) = self.members.get_mut(worker).filter(|member| member.fate == Fate::Kept) {
+            member.fate = Fate::Doomed;
+            self.suspects.extend(
+                member.pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).map(|node| (node, now)),
+            );
+        }
+    }
+
+    /// Plans for `wanted` pods like `model`. With no model, the pods that exist are not judged by their spec.
+    pub fn plan(&mut self, wanted: u32, model: Option<&Pod>, now: Timestamp) -> Plan {
+        let template = |pod: &Pod| pod.annotations().get(TEMPLATE).cloned();
+        let mut kept = Vec::new();
+        for member in self.members.values_mut().filter(|member| member.fate == Fate::Kept) {
+            if model.is_some_and(|model| template(model) != template(&member.pod)) {
+                member.fate = Fate::Doomed;
+            } else {
+                kept.push((health::of(&member.pod, now), member));
+            }
+        }
+        kept.sort_by_key(|(health, member)| (*health != Health::Running, member.pod.creation_timestamp()));
+        kept.drain(kept.len().min(wanted as usize)..).for_each(|(_, surplus)| surplus.fate = Fate::Doomed);
+        let healths: Vec<_> = kept.into_iter().map(|(health, _)| health).collect();
+
+        let missing = wanted - healths.len() as u32;
+        let stuck = healths.iter().find_map(|health| match health {
+            Health::Stuck(cause) => Some(cause.clone()),
+            _ => None,
+        });
+        let doomed = self.members.values().filter(|member| member.fate == Fate::Doomed);
+        Plan {
+            delete: doomed.map(|member| member.pod.clone()).collect(),
+            create: if self.is_backing_off(wanted, now) { 0 } else { missing },
+            obstacle: stuck.filter(|_| !healths.contains(&Health::Running)),
+            is_provisional: missing > 0 || healths.iter().any(|health| *health != Health::Running),
+        }
+    }
+
+    /// Each worker is replaced at once, twice. Beyond that the delay doubles with every round of deaths.
+    fn is_backing_off(&self, wanted: u32, now: Timestamp) -> bool {
+        let rounds = (self.deaths.len() as u32).div_ceil(wanted.max(1));
+        let delay =
+            rounds.checked_sub(3).map(|over| Duration::from_secs(1 << over.min(8)).min(LONGEST_DELAY));
+        self.deaths.last().zip(delay).is_some_and(|(last, delay)| now < *last + delay)
+    }
+
+    /// How many pods exist and have not been told to go.
+    pub fn kept(&self) -> u32 {
+        self.members.values().filter(|member| member.fate == Fate::Kept).count() as u32
+    }
+
+    /// The UIDs of the pods that may speak for the job, including those on their way out.
+    pub fn uids(&self) -> HashSet<String> {
+        self.members.values().filter_map(|member| member.pod.uid()).collect()
+    }
+
+    pub fn suspect_nodes(&self) -> Vec<&str> {
+        self.suspects.keys().map(String::as_str).collect()
+    }
+}

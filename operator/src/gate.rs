@@ -1,0 +1,84 @@
+//! Who may call a job's coordinator: its own pods, known by TokenReview.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use kube::Api;
+use kube::api::PostParams;
+use parking_lot::Mutex;
+use slatemill_control::{Denied, Gate};
+use slatemill_protocol::WorkerId;
+
+use crate::calls::call;
+use crate::context::Context;
+
+/// The audience of a worker's token. The API server itself does not accept such a token.
+pub const AUDIENCE: &str = "slatemill.dev";
+/// How long a review is trusted. A pod that has gone is shut out sooner, because it leaves the directory.
+const REVIEW_LIFE: Duration = Duration::from_secs(300);
+
+pub struct TokenGate {
+    context: Arc<Context>,
+    reviewed: Mutex<HashMap<String, Caller>>,
+}
+
+#[derive(Clone)]
+struct Caller {
+    pod_name: String,
+    pod_uid: String,
+    trusted_until: Instant,
+}
+
+impl TokenGate {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, reviewed: Mutex::default() }
+    }
+
+    async fn identify(&self, token: &str) -> Result<Caller, Denied> {
+        if let Some(caller) =
+            self.reviewed.lock().get(token).filter(|caller| caller.trusted_until > Instant::now())
+        {
+            return Ok(caller.clone());
+        }
+        let spec = TokenReviewSpec { token: Some(token.into()), audiences: Some(vec![AUDIENCE.into()]) };
+        let api = Api::<TokenReview>::all(self.context.client.clone());
+        let review =
+            call(api.create(&PostParams::default(), &TokenReview { spec, ..TokenReview::default() })).await;
+        let verdict = review.map_err(|error| Denied::Later(error.to_string()))?.status.unwrap_or_default();
+        if verdict.authenticated != Some(true)
+            || !verdict.audiences.iter().flatten().any(|name| name == AUDIENCE)
+        {
+            return Err(Denied::Unknown);
+        }
+        let extra = verdict.user.and_then(|user| user.extra).unwrap_or_default();
+        let claim = |name| {
+            let values = extra.get(&format!("authentication.kubernetes.io/{name}"));
+            values.and_then(|values| values.first()).cloned().ok_or(Denied::Stranger)
+        };
+        let now = Instant::now();
+        let caller = Caller {
+            pod_name: claim("pod-name")?,
+            pod_uid: claim("pod-uid")?,
+            trusted_until: now + REVIEW_LIFE,
+        };
+        let mut reviewed = self.reviewed.lock();
+        reviewed.retain(|_, caller| caller.trusted_until > now);
+        reviewed.insert(token.into(), caller.clone());
+        Ok(caller)
+    }
+}
+
+#[async_trait]
+impl Gate for TokenGate {
+    async fn admit(&self, uid: &str, token: &str, _claimed: &str) -> Result<WorkerId, Denied> {
+        let caller = self.identify(token).await?;
+        match self.context.directory.employs(uid, &caller.pod_uid) {
+            Some(true) => Ok(WorkerId(caller.pod_name)),
+            Some(false) => Err(Denied::Stranger),
+            None => Err(Denied::Later("the job is not known".into())),
+        }
+    }
+}

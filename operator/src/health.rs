@@ -1,0 +1,96 @@
+//! What a pod's status says about its worker.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Pod, PodStatus};
+use kube::ResourceExt;
+use slatemill_coordinator::{Cause, Loss};
+
+use crate::pod::CONTAINER;
+
+/// How long a pod may go without a sandbox before that is reported. A volume that cannot be mounted shows nowhere else.
+const SANDBOX_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, PartialEq)]
+pub enum Health {
+    Starting,
+    /// It will not start until something is mended.
+    Stuck(Cause),
+    Running,
+    Dead(Loss),
+}
+
+/// Judges a pod by its worker container, so that sidecars neither hide a death nor hold up the job.
+pub fn of(pod: &Pod, now: Timestamp) -> Health {
+    let Some(status) = &pod.status else { return Health::Starting };
+    let containers = || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let worker =
+        containers().find(|container| container.name == CONTAINER).and_then(|worker| worker.state.as_ref());
+    let ended = worker.and_then(|state| state.terminated.as_ref());
+
+    if ended.is_some() || matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
+        let failed_init = status.init_container_statuses.iter().flatten().find_map(|container| {
+            container.state.as_ref()?.terminated.as_ref().filter(|end| end.exit_code != 0)
+        });
+        let disrupted = pod.metadata.deletion_timestamp.is_some()
+            || status.reason.is_some()
+            || condition(status, "DisruptionTarget", "True").is_some();
+        return Health::Dead(ended.or(failed_init).filter(|_| !disrupted).map_or(Loss::Disrupted, loss));
+    }
+    if worker.is_some_and(|state| state.running.is_some()) {
+        return Health::Running;
+    }
+    let blocked =
+        containers().filter_map(|container| container.state.as_ref()?.waiting.as_ref()).find_map(|waiting| {
+            let reason = waiting
+                .reason
+                .as_deref()
+                .filter(|reason| !["ContainerCreating", "PodInitializing"].contains(reason))?;
+            Some(Cause::new(reason, waiting.message.as_deref().unwrap_or(reason)))
+        });
+    let unscheduled = condition(status, "PodScheduled", "False").map(|condition| {
+        Cause::new("Unschedulable", condition.message.as_deref().unwrap_or("no node can take the pod"))
+    });
+    let is_overdue = pod.creation_timestamp().is_some_and(|created| created.0 + SANDBOX_PATIENCE <= now);
+    let unmounted = condition(status, "PodReadyToStartContainers", "False")
+        .filter(|_| is_overdue)
+        .map(|_| no_sandbox(pod));
+    blocked.or(unscheduled).or(unmounted).map_or(Health::Starting, Health::Stuck)
+}
+
+fn condition<'a>(
+    status: &'a PodStatus,
+    kind: &str,
+    value: &str,
+) -> Option<&'a k8s_openapi::api::core::v1::PodCondition> {
+    status.conditions.iter().flatten().find(|condition| condition.type_ == kind && condition.status == value)
+}
+
+fn loss(end: &ContainerStateTerminated) -> Loss {
+    const KILLED: i32 = 128 + 9;
+    const TERMINATED: i32 = 128 + 15;
+    match (end.reason.as_deref(), end.exit_code) {
+        (Some("OOMKilled"), _) => {
+            Loss::Crashed("ran out of memory (OOMKilled); raise resources.limits.memory".into())
+        }
+        (Some("ContainerStatusUnknown" | "Unknown"), _) | (_, 0 | KILLED | TERMINATED) => Loss::Disrupted,
+        (_, code) => Loss::Crashed(format!(
+            "exited with code {code}: {}",
+            end.message.as_deref().unwrap_or_default().trim()
+        )),
+    }
+}
+
+fn no_sandbox(pod: &Pod) -> Cause {
+    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    let sources = volumes.filter_map(|volume| volume.projected.as_ref()?.sources.as_ref()).flatten();
+    let needs: String = sources
+        .filter_map(|source| Some(format!(" (it needs ConfigMap {})", source.config_map.as_ref()?.name)))
+        .collect();
+    let name = pod.name_any();
+    Cause::new(
+        "PodNotStarting",
+        format!("a worker has no volumes or network yet{needs}; see `kubectl describe pod {name}`"),
+    )
+}

@@ -1,0 +1,120 @@
+//! The operator's decisions, from resources as the API server would give them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Parser;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use slatemill_coordinator::Loss;
+use slatemill_crds::MapReduceJob;
+use slatemill_protocol::WorkerId;
+
+use crate::config::Config;
+use crate::fleet::Fleet;
+use crate::health::{self, Health};
+
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+fn built(name: &str, mut spec: Value) -> Value {
+    spec["input"] = json!({"paths": ["in"]});
+    spec["output"] = json!({"path": "out"});
+    if spec["map"].is_null() {
+        spec["map"] = json!({"builtin": "words"});
+    }
+    let job: MapReduceJob =
+        serde_json::from_value(json!({"metadata": {"name": name, "uid": "u"}, "spec": spec})).unwrap();
+    let flags =
+        "operator --url=http://op --worker-image=stock --storage-bucket=b --storage-credentials-secret=keys";
+    json!(crate::pod::worker(&job, None, &Config::parse_from(flags.split(' '))).unwrap())
+}
+
+fn pod(name: &str, status: Value) -> Arc<Pod> {
+    serde_json::from_value(json!({"metadata": {"name": name}, "spec": {"nodeName": "n1"}, "status": status}))
+        .unwrap()
+}
+
+fn worker_is(state: Value) -> Value {
+    json!({"phase": "Running", "containerStatuses": [{"name": "worker", "state": state}]})
+}
+
+#[test]
+fn the_pod_template_is_merged_by_name_but_cannot_disown_the_pod() {
+    let template = json!({
+        "metadata": {"labels": {"team": "a", "slatemill.dev/job-uid": "other"}},
+        "spec": {"restartPolicy": "Always", "containers": [{"name": "side"}, {"name": "worker", "workingDir": "/w"}]},
+    });
+    let pod = built(&"long.".repeat(50), json!({"podTemplate": template}));
+    let (labels, containers) = (&pod["metadata"]["labels"], &pod["spec"]["containers"]);
+    assert_eq!(
+        [&labels["team"], &labels["slatemill.dev/job-uid"], &pod["spec"]["restartPolicy"]],
+        ["a", "u", "Never"]
+    );
+    assert_eq!(
+        [&containers[0]["image"], &containers[0]["workingDir"], &containers[1]["name"]],
+        ["stock", "/w", "side"]
+    );
+    assert!(labels["slatemill.dev/job"].as_str().unwrap().len() <= 63);
+}
+
+#[test]
+fn the_worker_is_copied_into_an_image_unless_the_image_brings_its_own() {
+    let installers = |spec| built("job", spec)["spec"]["initContainers"].as_array().unwrap().len();
+    assert_eq!(installers(json!({})), 0);
+    assert_eq!(installers(json!({"image": "mine"})), 1);
+    assert_eq!(installers(json!({"image": "mine", "map": {"rust": "split"}})), 0);
+}
+
+#[test]
+fn the_charts_keys_never_go_to_an_endpoint_that_the_job_names() {
+    let uses_keys = |storage| built("job", json!({"storage": storage})).to_string().contains("\"keys\"");
+    assert!(uses_keys(json!({"bucket": "other"})));
+    assert!(!uses_keys(json!({"endpoint": "http://elsewhere"})));
+    assert!(!uses_keys(json!({"credentialsSecret": ""})));
+}
+
+#[test]
+fn only_a_death_of_the_workers_own_making_is_a_crash() {
+    let ended = |reason, code| worker_is(json!({"terminated": {"reason": reason, "exitCode": code}}));
+    let is_crash = |status| match health::of(&pod("p", status), NOW) {
+        Health::Dead(loss) => loss != Loss::Disrupted,
+        other => panic!("{other:?}"),
+    };
+    assert!(is_crash(ended("OOMKilled", 137)) && is_crash(ended("Error", 139)));
+    assert!(!is_crash(ended("Error", 137)) && !is_crash(ended("Unknown", 255)));
+    assert!(!is_crash(json!({"phase": "Failed", "reason": "Evicted"})));
+}
+
+#[test]
+fn a_pod_that_the_watch_has_not_shown_yet_is_not_created_twice() {
+    let mut fleet = Fleet::default();
+    fleet.created((*pod("a", json!({}))).clone(), NOW);
+    assert!(fleet.observe(Vec::new(), NOW).is_empty());
+    assert_eq!(fleet.plan(2, None, NOW).create, 1);
+}
+
+#[test]
+fn a_dismissed_pod_is_replaced_elsewhere_without_waiting_and_surplus_spares_running_pods() {
+    let running = |name| pod(name, worker_is(json!({"running": {}})));
+    let mut fleet = Fleet::default();
+    fleet.observe(vec![pod("a", json!({})), running("b"), running("c")], NOW);
+    let doomed = |plan: crate::fleet::Plan| {
+        (plan.delete.iter().map(|pod| pod.name_any()).collect::<String>(), plan.create)
+    };
+    assert_eq!(doomed(fleet.plan(2, None, NOW)), ("a".into(), 0));
+    fleet.dismiss(&WorkerId("b".into()), NOW);
+    assert_eq!((doomed(fleet.plan(2, None, NOW)), fleet.suspect_nodes()), (("ab".into(), 1), vec!["n1"]));
+}
+
+#[test]
+fn pods_that_keep_dying_are_replaced_ever_more_slowly() {
+    let mut fleet = Fleet::default();
+    let creates = ["a", "b", "c"].map(|name| {
+        assert_eq!(fleet.observe(vec![pod(name, json!({"phase": "Failed"}))], NOW).len(), 1);
+        fleet.plan(1, None, NOW).create
+    });
+    assert_eq!(creates, [1, 1, 0]);
+    assert_eq!(fleet.plan(1, None, NOW + Duration::from_secs(1)).create, 1);
+}

@@ -1,0 +1,102 @@
+//! The watches on jobs and pods, which start, wake and stop controllers.
+
+use std::collections::{HashMap, HashSet};
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::DeserializeGuard;
+use kube::runtime::reflector::store::Writer;
+use kube::runtime::watcher::Event;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Resource, ResourceExt};
+use slatemill_coordinator::{Cause, JOB_UID_LABEL, Severity};
+use slatemill_crds::Job;
+use tokio::sync::watch;
+
+use crate::context::Context;
+use crate::events::Events;
+use crate::kinds::Kind;
+
+/// Keeps the store of pods current, and wakes the controller of each pod that changes.
+pub async fn pods(context: &Context, store: Writer<Pod>) {
+    let events =
+        watcher(Api::<Pod>::all(context.client.clone()), watcher::Config::default().labels(JOB_UID_LABEL));
+    let mut events =
+        pin!(events.default_backoff().modify(|pod| pod.metadata.managed_fields = None).reflect(store));
+    let mut listed = false;
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Apply(pod) | Event::Delete(pod)) => {
+                pod.labels().get(JOB_UID_LABEL).inspect(|uid| context.directory.ring(uid));
+            }
+            Ok(Event::InitDone) if !std::mem::replace(&mut listed, true) => context.mark_listed(),
+            Ok(Event::InitDone) => context.directory.ring_all(),
+            Ok(Event::Init | Event::InitApply(_)) => {}
+            Err(error) => tracing::warn!(%error, "cannot watch pods"),
+        }
+    }
+}
+
+/// Runs one controller for each job of a kind.
+pub async fn jobs<K: Kind>(context: &Arc<Context>) {
+    let api = Api::<DeserializeGuard<K::Job>>::all(context.client.clone());
+    let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
+    let mut controllers = Controllers::<K> { context, feeds: HashMap::new() };
+    let (mut listed, mut seen) = (false, HashSet::new());
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Apply(job)) => controllers.apply(job),
+            Ok(Event::Delete(job)) => controllers.remove(&job.uid().unwrap_or_default()),
+            Ok(Event::Init) => seen.clear(),
+            Ok(Event::InitApply(job)) => {
+                seen.extend(job.uid());
+                controllers.apply(job);
+            }
+            Ok(Event::InitDone) => {
+                let gone: Vec<_> =
+                    controllers.feeds.keys().filter(|uid| !seen.contains(*uid)).cloned().collect();
+                gone.iter().for_each(|uid| controllers.remove(uid));
+                if !std::mem::replace(&mut listed, true) {
+                    context.mark_listed();
+                }
+            }
+            Err(error) => tracing::warn!(%error, kind = %K::Job::kind(&()), "cannot watch jobs"),
+        }
+    }
+}
+
+struct Controllers<'a, K: Kind> {
+    context: &'a Arc<Context>,
+    /// Each controller's view of its job. Dropping one stops the controller.
+    feeds: HashMap<String, watch::Sender<K::Job>>,
+}
+
+impl<K: Kind> Controllers<'_, K> {
+    fn apply(&mut self, guard: DeserializeGuard<K::Job>) {
+        let (uid, reference) = (guard.uid().unwrap_or_default(), guard.object_ref(&()));
+        let mut job = match guard.0.map_err(|invalid| invalid.error).and_then(Job::readable) {
+            Ok(job) => job,
+            Err(cause) => {
+                let cause = Cause::new("Unreadable", format!("this operator cannot read the job: {cause}"));
+                return Events::new(self.context, reference).publish(Severity::Warning, cause);
+            }
+        };
+        job.meta_mut().managed_fields = None;
+        let bell = self.context.directory.enter(&job);
+        match self.feeds.get(&uid).filter(|feed| !feed.is_closed()) {
+            Some(feed) => drop(feed.send_replace(job)),
+            None => {
+                let (feed, view) = watch::channel(job);
+                tokio::spawn(crate::controller::run::<K>(self.context.clone(), view, bell));
+                self.feeds.insert(uid, feed);
+            }
+        }
+    }
+
+    fn remove(&mut self, uid: &str) {
+        self.feeds.remove(uid);
+        self.context.directory.remove(uid);
+    }
+}

@@ -1,0 +1,130 @@
+//! The attempts in a worker's hands: queued, running, and finished but not yet judged.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use slatemill_batch::Watch;
+use slatemill_protocol::batch::{AttemptId, Grant, Held, HeldState, Reply, Report, Sync};
+use slatemill_protocol::{Blame, Failure};
+
+/// How long a cancelled attempt may take to stop. Only a Rust function can take longer, and then the process goes.
+const STOPPING_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Desk {
+    slots: usize,
+    sequence: u64,
+    queued: VecDeque<Grant>,
+    running: BTreeMap<AttemptId, Running>,
+    reports: Vec<Report>,
+}
+
+struct Running {
+    watch: Watch,
+    timeout: Duration,
+    activity: u64,
+    /// How long it has done nothing or, once cancelled, has been stopping.
+    idle: Duration,
+}
+
+impl Running {
+    fn stop(&mut self) {
+        if !self.watch.is_cancelled() {
+            self.watch.cancel();
+            self.idle = Duration::ZERO;
+        }
+    }
+}
+
+impl Desk {
+    pub fn new(slots: usize) -> Self {
+        Self { slots, sequence: 0, queued: VecDeque::new(), running: BTreeMap::new(), reports: Vec::new() }
+    }
+
+    pub fn next_to_start(&mut self) -> Option<Grant> {
+        if self.running.len() < self.slots { self.queued.pop_front() } else { None }
+    }
+
+    pub fn started(&mut self, grant: &Grant, watch: Watch) {
+        self.running
+            .insert(grant.id, Running { watch, timeout: grant.timeout, activity: 0, idle: Duration::ZERO });
+    }
+
+    /// Files a thread's report. The error with which a cancelled attempt ends is not news, and an attempt that has
+    /// timed out keeps that report.
+    pub fn finished(&mut self, report: Report) {
+        let cancelled = self.running.remove(&report.id).is_some_and(|running| running.watch.is_cancelled());
+        if (report.result.is_ok() || !cancelled) && self.reports.iter().all(|filed| filed.id != report.id) {
+            self.reports.push(report);
+        }
+    }
+
+    pub fn hear(&mut self, reply: Reply) {
+        self.reports
+            .retain(|report| !reply.accepted.contains(&report.id) && !reply.revoked.contains(&report.id));
+        self.queued.retain(|grant| !reply.revoked.contains(&grant.id));
+        self.running
+            .iter_mut()
+            .filter(|(id, _)| reply.revoked.contains(id))
+            .for_each(|(_, running)| running.stop());
+        self.queued.extend(reply.grants);
+    }
+
+    /// Fails the attempts that have done nothing for too long, and says whether there were any. Time is counted in
+    /// patrols, so that a paused process does not use it up, and not at all while the store is in trouble.
+    pub fn patrol(&mut self, period: Duration, store_in_trouble: bool) -> bool {
+        let filed = self.reports.len();
+        for (id, running) in self.running.iter_mut().filter(|_| !store_in_trouble) {
+            let activity = running.watch.activity();
+            let moved = std::mem::replace(&mut running.activity, activity) != activity;
+            running.idle = if moved { Duration::ZERO } else { running.idle + period };
+            if running.idle > running.timeout && !running.watch.is_cancelled() {
+                let timeout = slatemill_crds::Duration(running.timeout);
+                let message =
+                    format!("timed out: nothing was read, written or reported for {timeout} (taskTimeout)");
+                self.reports.push(Report {
+                    id: *id,
+                    took: running.idle,
+                    result: Err(Failure::new(Blame::Attempt, message)),
+                });
+                running.stop();
+            }
+        }
+        self.reports.len() > filed
+    }
+
+    /// Whether a thread is stuck in an attempt that was cancelled.
+    pub fn is_wedged(&self) -> bool {
+        self.running.values().any(|running| running.watch.is_cancelled() && running.idle > STOPPING_PATIENCE)
+    }
+
+    pub fn stop_all(&mut self) {
+        self.running.values_mut().for_each(Running::stop);
+    }
+
+    pub fn sync(&mut self, trouble: Option<String>) -> Sync {
+        self.sequence += 1;
+        let running = self.running.iter().map(|(id, Running { watch, .. })| Held {
+            id: *id,
+            state: if watch.is_cancelled() {
+                HeldState::Stopping
+            } else {
+                HeldState::Running(watch.progress())
+            },
+        });
+        let held = running
+            .chain(self.queued.iter().map(|grant| Held { id: grant.id, state: HeldState::Queued }))
+            .collect();
+        Sync {
+            sequence: self.sequence,
+            slots: self.slots as u32,
+            held,
+            reports: self.reports.clone(),
+            trouble,
+            leaving: false,
+        }
+    }
+
+    pub fn farewell(&mut self) -> Sync {
+        Sync { leaving: true, ..self.sync(None) }
+    }
+}

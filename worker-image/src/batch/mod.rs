@@ -1,0 +1,90 @@
+//! A batch worker's loop: keep the coordinator told, and run what it grants, one thread per attempt.
+
+mod desk;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use slatemill_batch::{Executor, Watch};
+use slatemill_crds::MapReduceJob;
+use slatemill_functions::Functions;
+use slatemill_protocol::batch::{Grant, Reply, Report, Request};
+use slatemill_protocol::{Link, LinkError, Settings};
+use slatemill_store::Stores;
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::desk::Desk;
+
+/// How often attempts are checked for a timeout.
+const PATROL: Duration = Duration::from_millis(250);
+/// How long a worker that is leaving waits for its attempts to stop, and again for its last message to be taken.
+const FAREWELL: Duration = Duration::from_secs(3);
+
+pub(crate) async fn run(
+    job: &MapReduceJob,
+    settings: &Settings,
+    link: impl Link,
+    stores: Stores,
+    functions: Functions,
+    shutdown: CancellationToken,
+) -> Result<(), LinkError> {
+    let executor = Arc::new(Executor::new(job, settings, stores.clone(), functions));
+    let mut desk = Desk::new(settings.threads);
+    let mut threads = JoinSet::new();
+    let mut patrol = interval(PATROL);
+    patrol.set_missed_tick_behavior(MissedTickBehavior::Delay);
+
+    'working: while !desk.is_wedged() {
+        while let Some(grant) = desk.next_to_start() {
+            let watch = watch(&link, &grant);
+            desk.started(&grant, watch.clone());
+            let executor = executor.clone();
+            threads.spawn_blocking(move || attempt(&executor, &grant, &watch));
+        }
+        // The call waits for the coordinator's news. News from this side abandons it for a fresh one.
+        let request = Request::Sync(desk.sync(stores.trouble()));
+        let mut call = std::pin::pin!(link.call(&request));
+        loop {
+            tokio::select! {
+                biased;
+                Some(Ok(report)) = threads.join_next() => break desk.finished(report),
+                () = shutdown.cancelled() => break 'working,
+                reply = &mut call => break desk.hear(reply?),
+                _ = patrol.tick() => if desk.patrol(PATROL, stores.trouble().is_some()) { break },
+            }
+        }
+    }
+
+    desk.stop_all();
+    let stopping = async {
+        while let Some(Ok(report)) = threads.join_next().await {
+            desk.finished(report);
+        }
+    };
+    let _ = timeout(FAREWELL, stopping).await;
+    // Should this not arrive, the coordinator learns the same from the worker's exit.
+    let _ = timeout(FAREWELL, link.call::<_, Reply>(&Request::Sync(desk.farewell()))).await;
+    Ok(())
+}
+
+fn watch(link: &impl Link, grant: &Grant) -> Watch {
+    let (link, request, runtime) = (link.clone(), Request::Confirm(grant.id), Handle::current());
+    Watch::new(move || {
+        runtime.block_on(link.call::<_, Reply>(&request)).is_ok_and(|reply| reply.revoked.is_empty())
+    })
+}
+
+fn attempt(executor: &Executor, grant: &Grant, watch: &Watch) -> Report {
+    let began = Instant::now();
+    let result = executor.run(grant, watch);
+    let took = began.elapsed();
+    match &result {
+        Ok(_) => tracing::info!(attempt = %grant.id, ?took, "done"),
+        Err(_) if watch.is_cancelled() => tracing::info!(attempt = %grant.id, "stopped"),
+        Err(failure) => tracing::warn!(attempt = %grant.id, "failed: {failure}"),
+    }
+    Report { id: grant.id, took, result }
+}

@@ -1,0 +1,95 @@
+//! Calls to the coordinator, over HTTP.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use reqwest::{Client, RequestBuilder};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use slatemill_protocol::{Link, LinkError, Place, WORKER_HEADER, WorkerId};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// An operator whose node has died closes no connection. This is how soon that is noticed, well within the term that
+/// the next operator gives every lease.
+const DEAD_PEER: Duration = Duration::from_secs(3);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(20))
+    .with_max_delay(Duration::from_millis(300))
+    .with_jitter()
+    .without_max_times();
+
+#[derive(Clone)]
+pub(crate) struct HttpLink {
+    client: Client,
+    url: String,
+    token_file: PathBuf,
+    name: WorkerId,
+}
+
+enum Fault {
+    Passing(String),
+    Lasting(String),
+}
+
+impl HttpLink {
+    pub fn new(place: &Place, name: WorkerId) -> Result<Self, LinkError> {
+        let client = Client::builder()
+            .no_proxy()
+            .timeout(CALL_TIMEOUT)
+            .connect_timeout(Duration::from_secs(1))
+            .tcp_keepalive(DEAD_PEER / 3)
+            .tcp_keepalive_interval(DEAD_PEER / 3)
+            .tcp_keepalive_retries(2);
+        #[cfg(target_os = "linux")]
+        let client = client.tcp_user_timeout(DEAD_PEER);
+        let client = client.build().map_err(|error| LinkError(error.to_string()))?;
+        Ok(Self { client, url: place.coordinator.clone(), token_file: place.token_file.clone(), name })
+    }
+
+    /// The job that this worker belongs to.
+    pub async fn job<Job: DeserializeOwned>(&self) -> Result<Job, LinkError> {
+        self.persist(|| self.client.get(&self.url)).await
+    }
+
+    async fn persist<Reply: DeserializeOwned>(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<Reply, LinkError> {
+        let mut warned = false;
+        let reply = (|| self.send(request()))
+            .retry(BACKOFF)
+            .when(|fault| matches!(fault, Fault::Passing(_)))
+            .notify(|(Fault::Passing(cause) | Fault::Lasting(cause)), _| {
+                if !std::mem::replace(&mut warned, true) {
+                    tracing::warn!(cause, "waiting for the coordinator");
+                }
+            });
+        reply.await.map_err(|(Fault::Passing(cause) | Fault::Lasting(cause))| LinkError(cause))
+    }
+
+    async fn send<Reply: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Reply, Fault> {
+        let token = std::fs::read_to_string(&self.token_file)
+            .map_err(|error| Fault::Lasting(format!("cannot read {}: {error}", self.token_file.display())))?;
+        let passing = |error: reqwest::Error| Fault::Passing(error.to_string());
+        let response =
+            request.bearer_auth(token).header(WORKER_HEADER, &self.name.0).send().await.map_err(passing)?;
+        let (status, body) = (response.status(), response.bytes().await.map_err(passing)?);
+        if status.is_success() {
+            return serde_json::from_slice(&body)
+                .map_err(|error| Fault::Lasting(format!("its reply needs a newer worker: {error}")));
+        }
+        let cause = format!("{status}: {}", String::from_utf8_lossy(&body));
+        Err(if status.is_client_error() { Fault::Lasting(cause) } else { Fault::Passing(cause) })
+    }
+}
+
+impl Link for HttpLink {
+    async fn call<Request, Reply>(&self, request: &Request) -> Result<Reply, LinkError>
+    where
+        Request: Serialize + Sync,
+        Reply: DeserializeOwned + Send,
+    {
+        self.persist(|| self.client.post(&self.url).json(request)).await
+    }
+}
