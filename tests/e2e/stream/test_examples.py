@@ -1,0 +1,114 @@
+"""Every stream example, on its sample data and on posts, against sequential code."""
+
+import json
+import sys
+from collections import Counter
+from datetime import UTC, datetime
+
+import yaml
+
+from e2e.stream.client import Client
+from e2e.stream.jobs import by_key, holders, read_sink, wait_for_events, wait_until_ready
+from sites import REPO, example
+from sites.kubernetes import command
+
+DATA = REPO / "examples/data"
+
+
+def parse(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def sample(kind):
+    return parse((DATA / kind / "sample.jsonl").read_text())
+
+
+def generate(kind):
+    return command(sys.executable, "examples/events.py", kind, "--seed=2", "--count=200")
+
+
+def start(site, job, kind):
+    site.files.copy_in(DATA / kind, f"examples/data/{kind}")
+    job = site.start(job)
+    wait_until_ready(job)
+    return job
+
+
+def post_with_curl(job, source, text):
+    url = f"{job.url()}/v1/sources/{source}"
+    command("curl", "--noproxy", "*", "--fail-with-body", "--data-binary", "@-", url, stdin=text)
+
+
+def test_check_ins_posted_with_curl_can_be_read_from_any_worker(site):
+    job, posted = start(site, example("checkins.yaml"), "checkins"), generate("checkins")
+    post_with_curl(job, "checkins", posted)
+    events = sample("checkins") + parse(posted)
+    wait_for_events(job, len(events))
+    initials = Counter(event["venue"][0].upper() for event in events)
+    for worker in holders(job):
+        visits = Client(job, worker).slates("visits")
+        assert visits == {"Flint & Co": initials["F"], "Millmart": initials["M"]}
+
+
+def test_hot_topics_are_reported_once_a_minute(site):
+    job, posted = start(site, example("hot-topics.yaml"), "posts"), generate("posts")
+    post_with_curl(job, "posts", posted)
+    mentions = Counter(
+        (post["text"].split("#")[1], datetime.fromtimestamp(post["ts"] // 60_000 * 60, UTC))
+        for post in sample("posts") + parse(posted)
+    )
+    hot = sorted(pair for pair, count in mentions.items() if count >= 20)
+    job.until(lambda: len(read_sink(site, "out/hot-topics")) >= len(hot) > 2, "all were reported")
+    reports = read_sink(site, "out/hot-topics")
+    assert sorted((r["key"], datetime.fromisoformat(r["value"]["minute"])) for r in reports) == hot
+
+
+def test_a_repost_passes_on_a_tenth_and_no_point_is_lost(site):
+    job = start(site, example("reputation.yaml"), "posts")
+    client = Client(job)
+    client.post({"user": "ada"})
+    wait_for_events(job, len(sample("posts")) + 1)
+    scores = client.slates("scores")
+    # How gifts and posts interleave is not fixed, so for a whole file only the total is.
+    assert sum(scores.values()) == 100 * (1 + sum("repostOf" not in p for p in sample("posts")))
+
+    for user, author in [("ada", "bo"), ("bo", "new"), ("new", "new")]:
+        client.post({"user": user, "repostOf": author})
+        gift = scores[user] // 10
+        scores[user] -= gift
+        scores[author] = scores.get(author, 0) + gift
+    assert client.slates("scores") == scores
+
+
+def test_each_silent_device_raises_one_alert(site):
+    manifest = example("silent-devices.yaml")
+    assert manifest["spec"]["steps"][0]["update"]["args"] == {"seconds": 300}
+    manifest["spec"]["steps"][0]["update"]["args"] = {"seconds": 1}
+    manifest["spec"]["checkpointInterval"] = "200ms"
+    job = start(site, manifest, "readings")
+    last = {reading["device"]: reading for reading in sample("readings")}
+    job.until(lambda: len(read_sink(site, "out/silent-devices")) >= len(last), "all were silent")
+
+    alerts = read_sink(site, "out/silent-devices")
+    assert len(alerts) == len(last)
+    assert {alert["key"]: alert["value"]["lastReading"] for alert in alerts} == last
+    assert {alert["time"] - alert["value"]["lastSeen"] for alert in alerts} == {1000}
+    assert Client(job).slates("watch") == {}
+
+
+def test_the_rust_example_gives_a_result_for_each_check_in(local):
+    local.files.copy_in(DATA / "checkins", "examples/data/checkins")
+    local.run(example("rust-job/stream.yaml"))
+    results = by_key(read_sink(local, "out/rust-stream"))
+    users = Counter(event["user"] for event in sample("checkins"))
+    assert {user: len(checksums) for user, checksums in results.items()} == users
+
+
+def test_every_stream_example_is_tested_here():
+    names = {
+        file.name
+        for file in REPO.glob("examples/**/*.yaml")
+        if any(job["kind"] == "StreamJob" for job in yaml.safe_load_all(file.read_text()))
+    }
+    tested = "checkins hot-topics reputation silent-devices stream"
+    assert names == {f"{name}.yaml" for name in tested.split()}

@@ -1,0 +1,102 @@
+"""Posting events and reading slates."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from signal import SIGKILL
+
+from e2e.stream.client import Client
+from e2e.stream.jobs import POSTS, checkpointed, holders, lines, step, stream, wait_until_ready
+
+
+def start_counting(site, **spec):
+    """Checkpoints are an hour apart, but for those that a post brings forward."""
+    steps = [step("count", "posts", update={"builtin": "count"})]
+    sources = [POSTS | {"key": "k"}]
+    job = site.start(stream(sources=sources, steps=steps, checkpointInterval="1h", **spec))
+    wait_until_ready(job)
+    return job
+
+
+def test_posted_events_can_be_read_by_key_and_by_page(site):
+    client = Client(start_counting(site))
+    keys = sorted([*(f"k{n:02}" for n in range(30)), "a/b c?d%", "naïve", "z"])
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda key: client.post({"k": key}, {"k": "z"}), keys))
+    counts = dict.fromkeys(keys, 1) | {"z": len(keys) + 1}
+    assert {key: client.slate("count", key) for key in keys} == counts
+    assert client.slate("count", "nobody") is None
+    assert client.request("GET", "/v1/slates/cuont/z")[0] == 404
+
+    pages = [client.get("count?prefix=k&limit=12")]
+    while pages[-1]["next"]:
+        pages.append(client.get(f"count?prefix=k&limit=12&after={pages[-1]['next']}"))
+    assert [len(page["slates"]) for page in pages] == [12, 12, 6]
+    assert [slate["key"] for page in pages for slate in page["slates"]] == keys[1:31]
+    assert list(client.slates("count").items()) == list(counts.items())
+
+
+def test_a_post_with_a_bad_line_is_refused_whole(local):
+    client = Client(start_counting(local))
+    for line in ["{oops", '{"other": 1}']:
+        status, text = client.request("POST", "/v1/sources/posts", lines([{"k": "a"}]) + line)
+        assert status == 400
+        assert "line 2" in text
+    assert client.try_post([{"k": "a"}], source="psots") == 404
+    client.post({"k": "b"})
+    assert client.slates("count") == {"b": 1}
+
+
+def test_a_post_that_does_not_wait_is_readable_before_any_checkpoint(local):
+    job = start_counting(local)
+    client, before = Client(job), job.status().get("checkpoint")
+    assert client.try_post([{"k": "a"}], query="?wait=false") == 202
+    job.until(lambda: client.slate("count", "a") == 1, "the event was applied")
+    assert job.status().get("checkpoint") == before
+
+
+def test_an_idempotency_key_counts_once_even_after_the_workers_are_replaced(site):
+    job = start_counting(site)
+    clients = [Client(job, worker) for worker in holders(job)]
+    with ThreadPoolExecutor(6) as pool:
+        replies = pool.map(lambda client: client.try_post([{"k": "a"}], key="first"), clients * 3)
+        assert list(replies) == [200] * 6
+    assert clients[0].slate("count", "a") == 1
+
+    epoch = job.status()["epoch"]
+    for worker in holders(job):
+        job.signal(worker, SIGKILL)
+    job.until(lambda: job.status()["epoch"] > epoch, "a new epoch began")
+    for key in ["first", "second"]:
+        job.until(lambda key=key: Client(job).try_post([{"k": "a"}], key) == 200, "a post got 200")
+    job.until(lambda: checkpointed(site, "count") != {"a": 1}, "the checkpoint was in the store")
+    assert checkpointed(site, "count") == {"a": 2}
+
+
+def test_reading_and_posting_each_need_their_own_token(cluster):
+    for name in ["read", "write"]:
+        cluster.create("secrets", name, stringData={"token": f"{name}-token\n"})
+    http = {"expose": True, "readTokenSecret": "read", "writeTokenSecret": "write"}
+    job = start_counting(cluster, http=http)
+    client = Client(job)
+
+    def statuses(token):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        return [
+            client.request("POST", "/v1/sources/posts", lines([{"k": "a"}]), headers)[0],
+            client.request("GET", "/v1/slates/count/a", None, headers)[0],
+            client.request("GET", "/v1/slates/count", None, headers)[0],
+        ]
+
+    assert statuses(None) == statuses("wrong") == [401, 401, 401]
+    assert statuses("write-token") == [200, 401, 401]
+    assert statuses("read-token") == [401, 200, 200]
+    reply = client.request(
+        "GET", "/v1/slates/count/a", None, {"Authorization": "Bearer read-token"}
+    )
+    assert json.loads(reply[1]) == 1
+
+    def endpoints():
+        listed = json.loads(cluster.kubectl("get", "endpointslices", "--output=json"))["items"]
+        return {end["targetRef"]["name"] for each in listed for end in each.get("endpoints") or []}
+
+    job.until(lambda: endpoints() == set(holders(job)), "the Service led to the workers")
