@@ -1,1 +1,30 @@
-//! The sorted-run format: writer, reader, external sort and merge.
+//! Sorted runs: the one immutable file format that carries both shuffle data and slates.
+//!
+//! A run holds records (a key and a value, both bytes) in numbered sections, ordered by section and then by
+//! key as unsigned bytes. Equal keys keep their order through every sort and merge. Records move through
+//! [`Cursor`]s as borrowed slices. Everything but [`Run::open`] blocks. `docs/formats.md` gives the layout.
+
+mod block;
+mod bloom;
+mod buffer;
+mod cursor;
+mod lookup;
+pub mod memory;
+mod merge;
+mod run;
+mod scan;
+mod sorter;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use block::MAX_RECORD_BYTES;
+pub use bloom::KeyHash;
+pub use buffer::{SortBuffer, Sorted};
+pub use cursor::Cursor;
+pub use lookup::{Finder, Lookup};
+pub use merge::Merge;
+pub use run::{Run, Section};
+pub use scan::{Extent, Scan};
+pub use sorter::{Sorter, SorterInput, merge_extents};
+pub use writer::{RunWriter, Shape};

@@ -1,1 +1,26 @@
 //! One object-store interface over S3 and a local folder.
+//!
+//! A worker builds one [`Stores`] and opens any [`Location`] through it. Requests are `async`; bulk data
+//! moves through the blocking [`Reader`] and [`Writer`], which belong on plain threads and overlap their
+//! network traffic on the runtime. Passing faults are retried here, so an [`Error`] is a verdict.
+
+mod backend;
+mod error;
+mod folder;
+mod location;
+mod read;
+mod retry;
+mod s3;
+mod stores;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use backend::{Object, Upload};
+pub use error::{Error, ErrorKind, Result};
+pub use folder::Durability;
+pub use location::{Location, expand};
+pub use read::{Reader, Source};
+pub use s3::Endpoint;
+pub use stores::Stores;
+pub use write::Writer;

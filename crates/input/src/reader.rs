@@ -1,0 +1,215 @@
+//! Reads files and pieces of files. Everything here blocks, and belongs on a plain thread.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use encoding_rs::UTF_8;
+use slatemill_store::{ErrorKind, Object, Reader, Result, Source, Stores};
+
+use crate::cutter::{CutError, Cutter, second_line};
+use crate::decode::{MARK_BYTES, Packing, Stream, blame, decode, decode_file};
+use crate::split::{line_start, too_long};
+use crate::{Block, Piece, Position, Reading, Split};
+
+/// The largest file that [`FileReader::read_whole`] takes, once unpacked.
+pub const MAX_WHOLE_FILE_BYTES: usize = 256 << 20;
+
+/// Small enough to stay in a core's own cache while a function works on it.
+const BLOCK_BYTES: u64 = 256 << 10;
+const READ_AHEAD_BYTES: usize = 16 << 20;
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+const SMALL_FILES_AHEAD: usize = 16;
+/// To number a line, at most this much of the file before its piece is read.
+const COUNTED_BYTES: u64 = 1 << 30;
+
+/// Hands out a split's files in order, fetching small ones ahead.
+pub struct SplitReader {
+    stores: Stores,
+    reading: Reading,
+    unopened: VecDeque<Piece>,
+    opened: VecDeque<Result<FileReader>>,
+}
+
+impl SplitReader {
+    /// Reads nothing yet.
+    pub fn new(stores: &Stores, split: &Split, reading: Reading) -> Self {
+        Self {
+            stores: stores.clone(),
+            reading,
+            unopened: split.pieces.clone().into(),
+            opened: VecDeque::new(),
+        }
+    }
+
+    /// The next file, or piece of one.
+    pub fn next_file(&mut self) -> Result<Option<FileReader>> {
+        while let Some(piece) = self.unopened.pop_front_if(|piece| {
+            self.opened.is_empty()
+                || (self.opened.len() < SMALL_FILES_AHEAD && piece.bytes() <= SMALL_FILE_BYTES)
+        }) {
+            self.opened.push_back(FileReader::open(&self.stores, &piece, self.reading));
+        }
+        self.opened.pop_front().transpose()
+    }
+}
+
+/// Reads one file, or one piece of it.
+pub struct FileReader {
+    source: Source,
+    reading: Reading,
+    /// The stored bytes being read.
+    range: Range<u64>,
+    /// Where the lines that are numbered from 1 start.
+    numbered_from: u64,
+    from: Position,
+    consumed: Arc<AtomicU64>,
+    /// Present until the first read: opening a file must not wait for its bytes.
+    stored: Option<Stream>,
+    cutter: Option<Cutter<Stream>>,
+}
+
+impl FileReader {
+    /// Opens a piece of a split.
+    pub fn open(stores: &Stores, piece: &Piece, reading: Reading) -> Result<Self> {
+        let source = stores.open(&piece.object)?;
+        let Range { mut start, mut end } = piece.range;
+        if !piece.is_whole() {
+            let edges = futures::future::try_join(line_start(&source, start), line_start(&source, end));
+            (start, end) = stores.block_on(edges)?;
+        }
+        let from = Position { skip: if start == 0 { reading.skip_lines } else { 0 }, ..Position::default() };
+        Ok(Self { numbered_from: start, ..Self::new(source, start..end, reading, from) })
+    }
+
+    /// Reads a file from a position that one of its blocks gave. Plain UTF-8 is read from there; any other
+    /// file is decoded again from its start.
+    pub fn resume(stores: &Stores, file: &Object, reading: Reading, from: Position) -> Result<Self> {
+        if from == Position::default() {
+            return Self::open(stores, &Piece::whole(file.clone()), reading);
+        }
+        let source = stores.open(file)?;
+        let mut start = 0;
+        if from.offset > 0 && Packing::of(&file.location).is_none() {
+            let (encoding, mark) = reading.encoding_of(&source.read(0..file.size.min(MARK_BYTES))?);
+            start = if encoding == UTF_8 { file.size.min(mark as u64 + from.offset) } else { 0 };
+        }
+        let reading = if start > 0 { Reading { encoding: UTF_8, ..reading } } else { reading };
+        let reader = Self::new(source, start..file.size, reading, from);
+        reader.consumed.store(start, Ordering::Relaxed);
+        Ok(reader)
+    }
+
+    fn new(source: Source, range: Range<u64>, reading: Reading, from: Position) -> Self {
+        let consumed = Arc::<AtomicU64>::default();
+        let stored =
+            Counted { bytes: source.stream(range.clone(), READ_AHEAD_BYTES), consumed: consumed.clone() };
+        Self {
+            source,
+            reading,
+            range,
+            numbered_from: 0,
+            from,
+            consumed,
+            stored: Some(Box::new(stored)),
+            cutter: None,
+        }
+    }
+
+    /// The file.
+    pub fn object(&self) -> &Object {
+        self.source.object()
+    }
+
+    /// How far reading has come, in stored bytes from the start of the piece.
+    pub fn bytes_read(&self) -> u64 {
+        self.consumed.load(Ordering::Relaxed)
+    }
+
+    /// The next lines. After an error, open the file again.
+    pub fn next_block(&mut self) -> Result<Option<Block<'_>>> {
+        let mut cutter = match self.cutter.take() {
+            Some(cutter) => cutter,
+            None => {
+                let stored = self.range.end.saturating_sub(self.range.start);
+                let block_bytes = stored.saturating_mul(8).clamp(4 << 10, BLOCK_BYTES);
+                Cutter::new(self.text()?, self.from, block_bytes as usize)
+            }
+        };
+        let more = cutter.advance().map_err(|error| match error {
+            CutError::Io(error) => blame(&self.object().location, error),
+            CutError::LineTooLong { line } => too_long(self.object(), &self.place(line)),
+        })?;
+        let cutter = self.cutter.insert(cutter);
+        Ok(more.then(|| cutter.block()))
+    }
+
+    /// All the text after the header lines, with its line ends as they are. In place of any `next_block`.
+    pub fn read_whole(&mut self) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        let read = self.text()?.take(MAX_WHOLE_FILE_BYTES as u64 + 1).read_to_end(&mut text);
+        if read.map_err(|error| blame(&self.object().location, error))? > MAX_WHOLE_FILE_BYTES {
+            let limit = MAX_WHOLE_FILE_BYTES >> 20;
+            let cause =
+                format!("it is larger than the {limit} MiB that wholeFile takes; use the format lines");
+            return Err(ErrorKind::Invalid.at(&self.object().location, cause));
+        }
+        let starts = std::iter::successors(Some(0), |&at| second_line(&text[at..]).map(|next| at + next));
+        let header = { starts }.nth(self.from.skip as usize).unwrap_or(text.len());
+        text.drain(..header);
+        Ok(text)
+    }
+
+    /// Names a line for an error message, such as `line 12`, given its number as [`Block::first_line`] counts.
+    /// For a piece that starts within its file, this reads the file up to there.
+    pub fn place(&self, line: u64) -> String {
+        match self.lines_before() {
+            Some(before) => format!("line {}", before + line),
+            None => format!("line {line} after byte {}", self.numbered_from),
+        }
+    }
+
+    fn lines_before(&self) -> Option<u64> {
+        let before = Some(0..self.numbered_from).filter(|before| before.end <= COUNTED_BYTES)?;
+        let bytes = self.source.stream(before, READ_AHEAD_BYTES);
+        let mut cutter = Cutter::new(bytes, Position::default(), BLOCK_BYTES as usize);
+        let mut lines = 0;
+        while cutter.advance().ok()? {
+            lines += cutter.block().lines;
+        }
+        Some(lines)
+    }
+
+    fn text(&mut self) -> Result<Stream> {
+        let file = &self.source.object().location;
+        let spent = || ErrorKind::Unavailable.at(file, "its reader has failed or finished; open it again");
+        let mut bytes = self.stored.take().ok_or_else(spent)?;
+        if self.range.start > 0 {
+            return Ok(decode(bytes, self.reading.encoding));
+        }
+        let decoded = || {
+            if let Some(packing) = Packing::of(file) {
+                bytes = packing.unpack(bytes)?;
+            }
+            let mut text = decode_file(bytes, self.reading)?;
+            io::copy(&mut text.by_ref().take(self.from.offset), &mut io::sink())?;
+            Ok(text)
+        };
+        decoded().map_err(|error| blame(file, error))
+    }
+}
+
+struct Counted {
+    bytes: Reader,
+    consumed: Arc<AtomicU64>,
+}
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.bytes.read(buffer)?;
+        self.consumed.fetch_add(read as u64, Ordering::Relaxed);
+        Ok(read)
+    }
+}

@@ -1,0 +1,29 @@
+use slatemill_store::Result;
+
+/// Walks records in order of section and key. It starts before the first record; the accessors describe the
+/// record that the last successful `advance` reached.
+pub trait Cursor {
+    /// Moves to the next record, and says whether there was one. After an error, drop the cursor.
+    fn advance(&mut self) -> Result<bool>;
+    /// The record's section.
+    fn section(&self) -> u32;
+    /// The record's key.
+    fn key(&self) -> &[u8];
+    /// The record's value.
+    fn value(&self) -> &[u8];
+}
+
+/// The first eight bytes of `key`, padded with zeros, as a number that sorts as they do.
+#[inline]
+pub(crate) fn prefix(key: &[u8]) -> u64 {
+    if let Some(head) = key.first_chunk() {
+        return u64::from_be_bytes(*head);
+    }
+    match (key.first_chunk(), key.last_chunk()) {
+        (Some(head), Some(tail)) => {
+            u64::from(u32::from_be_bytes(*head)) << 32
+                | u64::from(u32::from_be_bytes(*tail)) << (64 - 8 * key.len())
+        }
+        _ => key.iter().zip([56, 48, 40]).map(|(&byte, shift)| u64::from(byte) << shift).sum(),
+    }
+}

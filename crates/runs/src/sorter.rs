@@ -1,0 +1,188 @@
+//! Sorting and merging more than memory holds. Spills are files with no name, so a killed process leaves none.
+
+use std::fs::{self, File};
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+
+use slatemill_store::{Error, Location, Result, Source};
+
+use crate::{Cursor, Extent, Merge, Run, RunWriter, Scan, Shape, SortBuffer, Sorted};
+
+/// What one input of a merge needs at least: a block, packed and unpacked, and some read-ahead.
+const INPUT_BYTES: usize = 512 << 10;
+/// Keeps several merges at once within the usual limit of 1,024 open files.
+const MOST_INPUTS: usize = 128;
+const MOST_BUFFER_BYTES: usize = 2 << 30;
+
+impl Run {
+    /// Writes a run to a file with no name in `scratch`. Its space is freed when the last reader is dropped.
+    pub fn temporary<E: From<Error>>(
+        scratch: &Path,
+        shape: Shape,
+        fill: impl FnOnce(&mut RunWriter<BufWriter<File>>) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let failed = |error| Error::from_io(format_args!("the scratch folder {}", scratch.display()), error);
+        let file =
+            fs::create_dir_all(scratch).and_then(|()| tempfile::tempfile_in(scratch)).map_err(failed)?;
+        let mut writer = RunWriter::new(BufWriter::with_capacity(64 << 10, file), shape);
+        fill(&mut writer)?;
+        let file = writer.finish()?.into_inner().map_err(|error| failed(error.into_error()))?;
+        Ok(Self::open_blocking(Source::from_file(file, Location::local(scratch)?)?)?)
+    }
+}
+
+/// Spilled runs in input order. They are merged as they pile up, like the digits of a counter, so that few
+/// files are open and each record is rewritten only a logarithmic number of times.
+struct Spills {
+    scratch: PathBuf,
+    fan_in: usize,
+    /// Each with the number of merges behind it.
+    runs: Vec<(u32, Run)>,
+}
+
+impl Spills {
+    fn new(scratch: &Path, memory: usize) -> Self {
+        Self {
+            scratch: scratch.to_owned(),
+            fan_in: (memory / INPUT_BYTES).clamp(4, MOST_INPUTS),
+            runs: Vec::new(),
+        }
+    }
+
+    fn push(&mut self, run: Run) -> Result<()> {
+        self.runs.push((0, run));
+        while let Some(first) = self.runs.len().checked_sub(self.fan_in)
+            && self.runs[first].0 == self.runs[self.runs.len() - 1].0
+        {
+            self.merge_from(first)?;
+        }
+        Ok(())
+    }
+
+    fn merge_from(&mut self, first: usize) -> Result<()> {
+        let level = self.runs[first].0 + 1;
+        let merged = self.write(self.runs[first..].iter().map(|(_, run)| run.whole().scan(0)).collect())?;
+        self.runs.splice(first.., [(level, merged)]);
+        Ok(())
+    }
+
+    fn write(&self, inputs: Vec<Scan>) -> Result<Run> {
+        Run::temporary(&self.scratch, Shape::SCANNED, |writer| writer.append(&mut Merge::new(inputs)))
+    }
+
+    fn into_scans(mut self) -> Result<Vec<Scan>> {
+        while self.runs.len() > self.fan_in {
+            self.merge_from((self.runs.len() - self.fan_in).max(self.fan_in - 1))?;
+        }
+        Ok(self.runs.iter().map(|(_, run)| run.whole().scan(0)).collect())
+    }
+}
+
+/// Merges any number of extents in about `memory` bytes, through `scratch` if there are too many to read at
+/// once. Of equal keys, those of earlier extents come first. Extents are taken only as they are needed.
+pub fn merge_extents<E: From<Error>>(
+    extents: impl IntoIterator<Item = Result<Extent, E>>,
+    scratch: &Path,
+    memory: usize,
+) -> Result<Merge<Scan>, E> {
+    let mut spills = Spills::new(scratch, memory);
+    let mut extents = extents.into_iter().peekable();
+    loop {
+        let group: Vec<Extent> = extents.by_ref().take(spills.fan_in).collect::<Result<_, E>>()?;
+        let read_ahead = memory / 2 / group.len().max(1);
+        let scans = group.into_iter().map(|extent| extent.scan(read_ahead)).collect();
+        if extents.peek().is_none() {
+            let mut inputs = spills.into_scans()?;
+            inputs.extend(scans);
+            return Ok(Merge::new(inputs));
+        }
+        spills.push(spills.write(scans)?)?;
+    }
+}
+
+/// A stable sort by section and key, of any number of records, in bounded memory.
+pub struct Sorter {
+    buffer: SortBuffer,
+    memory: usize,
+    spills: Spills,
+}
+
+impl Sorter {
+    /// Holds about `memory` bytes of records, and spills the rest to `scratch`.
+    pub fn new(scratch: &Path, memory: usize) -> Self {
+        let spills = Spills::new(scratch, memory / 2);
+        Self { buffer: SortBuffer::default(), memory: memory.clamp(1, MOST_BUFFER_BYTES), spills }
+    }
+
+    /// Adds a record, spilling first if the sorter is full.
+    #[inline]
+    pub fn push(&mut self, section: u32, key: &[u8], value: &[u8]) -> Result<()> {
+        if self.is_full() {
+            self.spill_with(|sorted, spill| spill.append(sorted))?;
+        }
+        self.buffer.push(section, key, value)
+    }
+
+    /// Whether the next `push` will spill. To combine records on their way out, call `spill_with` first.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.buffer.bytes() >= self.memory
+    }
+
+    /// Empties memory through `write`, which reads the sorted records and writes, in order, those to keep.
+    pub fn spill_with<E: From<Error>>(
+        &mut self,
+        write: impl FnOnce(&mut Sorted<&SortBuffer>, &mut RunWriter<BufWriter<File>>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let run = Run::temporary(&self.spills.scratch, Shape::SCANNED, |spill| {
+            write(&mut self.buffer.sorted(), spill)
+        })?;
+        self.buffer.clear();
+        Ok(self.spills.push(run)?)
+    }
+
+    /// All the records, in order. Those still in memory never touch the disk.
+    pub fn finish(self) -> Result<Merge<SorterInput>> {
+        let spilled = self.spills.into_scans()?.into_iter().map(|scan| SorterInput::Spilled(Box::new(scan)));
+        Ok(Merge::new(spilled.chain([SorterInput::InMemory(self.buffer.into_sorted())]).collect()))
+    }
+}
+
+/// One input of a sorter's last merge.
+pub enum SorterInput {
+    /// A spill.
+    Spilled(Box<Scan>),
+    /// What was still in memory.
+    InMemory(Sorted<SortBuffer>),
+}
+
+macro_rules! either {
+    ($input:expr, $method:ident) => {
+        match $input {
+            SorterInput::Spilled(scan) => scan.$method(),
+            SorterInput::InMemory(sorted) => sorted.$method(),
+        }
+    };
+}
+
+impl Cursor for SorterInput {
+    #[inline]
+    fn advance(&mut self) -> Result<bool> {
+        either!(self, advance)
+    }
+
+    #[inline]
+    fn section(&self) -> u32 {
+        either!(self, section)
+    }
+
+    #[inline]
+    fn key(&self) -> &[u8] {
+        either!(self, key)
+    }
+
+    #[inline]
+    fn value(&self) -> &[u8] {
+        either!(self, value)
+    }
+}

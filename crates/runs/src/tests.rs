@@ -1,0 +1,209 @@
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use proptest::collection::{btree_map, vec};
+use proptest::prelude::*;
+use slatemill_store::{Error, ErrorKind, Location, Result, Source};
+
+use crate::*;
+
+type Record = (u32, Vec<u8>, Vec<u8>);
+
+fn drain(mut cursor: impl Cursor) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    while cursor.advance()? {
+        records.push((cursor.section(), cursor.key().into(), cursor.value().into()));
+    }
+    assert!(!cursor.advance()?);
+    Ok(records)
+}
+
+fn write(records: &[Record], shape: Shape) -> Vec<u8> {
+    let mut writer = RunWriter::new(Vec::new(), shape);
+    records.iter().for_each(|(section, key, value)| writer.push(*section, key, value).unwrap());
+    writer.finish().unwrap()
+}
+
+fn source(bytes: &[u8]) -> Source {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes).unwrap();
+    Source::from_file(file, Location::parse("file:///map-7").unwrap()).unwrap()
+}
+
+fn open(bytes: &[u8]) -> Result<Run> {
+    Run::open_blocking(source(bytes))
+}
+
+fn find(run: &Run, section: u32, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    let lookup = run.lookup(run.section(section).unwrap())?;
+    let Some(block) = lookup.block_for(key).filter(|_| lookup.may_hold(KeyHash::of(key))) else {
+        return Ok(None);
+    };
+    Ok(Finder::default().find(run.source(), block, key)?.map(Vec::from))
+}
+
+fn sorted(mut records: Vec<Record>) -> Vec<Record> {
+    records.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
+    records
+}
+
+/// Keys that often repeat, share long prefixes, or differ only in trailing zeros.
+fn key() -> impl Strategy<Value = Vec<u8>> {
+    let stem = prop::sample::select(vec![0, 0, 5, 7, 13, 200]);
+    (stem, prop::sample::select(vec![0, 0xff]), vec(prop::sample::select(vec![0, 1, 0xff]), 0..4))
+        .prop_map(|(length, byte, tail)| [vec![byte; length], tail].concat())
+}
+
+/// Each value is unique, so that a slip in the order of equal keys shows.
+fn records() -> impl Strategy<Value = Vec<Record>> {
+    let numbered = |(n, (section, key))| (section, key, format!("{n}").into_bytes());
+    vec((prop::sample::select(vec![0, 1, u32::MAX]), key()), 0..300)
+        .prop_map(move |keys| keys.into_iter().enumerate().map(numbered).collect())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_run_gives_back_what_was_written(records in records(), block_bytes in 1..2000usize, compress: bool, lookups: bool) {
+        let records = sorted(records);
+        let run = open(&write(&records, Shape { block_bytes, compress, lookups }))?;
+        prop_assert_eq!(&drain(run.whole().scan(0))?, &records);
+        for id in [0, 1, 2, u32::MAX] {
+            let expected: Vec<_> = records.iter().filter(|record| record.0 == id).cloned().collect();
+            prop_assert_eq!(run.section(id).map_or(0, |section| section.records), expected.len() as u64);
+            prop_assert_eq!(run.extent(id).map_or(Ok(Vec::new()), |extent| drain(extent.scan(0)))?, expected);
+        }
+    }
+
+    #[test]
+    fn the_sorter_is_a_stable_sort_in_any_memory(records in records(), memory in prop_oneof![1..2000usize, Just(1 << 20)]) {
+        let scratch = tempfile::tempdir()?;
+        let mut sorter = Sorter::new(scratch.path(), memory);
+        records.iter().try_for_each(|(section, key, value)| sorter.push(*section, key, value))?;
+        prop_assert_eq!(drain(sorter.finish()?)?, sorted(records));
+    }
+
+    #[test]
+    fn a_buffer_can_be_sorted_again_after_more_records(records in records()) {
+        let mut buffer = SortBuffer::default();
+        for half in records.chunks(records.len() / 2 + 1) {
+            half.iter().try_for_each(|(section, key, value)| buffer.push(*section, key, value))?;
+            buffer.sorted();
+        }
+        prop_assert_eq!(drain(buffer.into_sorted())?, sorted(records));
+    }
+
+    #[test]
+    fn a_merge_is_stable_in_any_number_of_passes(records in records(), each in 3..50usize, memory in 0..8usize << 20) {
+        let scratch = tempfile::tempdir()?;
+        let runs = records.chunks(each).map(|chunk| Ok(open(&write(&sorted(chunk.to_vec()), Shape::SCANNED))?.whole()));
+        prop_assert_eq!(drain(merge_extents::<Error>(runs, scratch.path(), memory)?)?, sorted(records));
+    }
+
+    #[test]
+    fn lookups_agree_with_a_map(
+        map in btree_map(key(), vec(any::<u8>(), 0..9), 1..80),
+        absent in vec(key(), 20),
+        stem in vec(any::<u8>(), 0..2),
+        block_bytes in 1..600usize,
+    ) {
+        let map: BTreeMap<_, _> = map.into_iter().map(|(key, value)| ([&stem[..], &key].concat(), value)).collect();
+        let records: Vec<_> = map.iter().map(|(key, value)| (3, key.clone(), value.clone())).collect();
+        let run = open(&write(&records, Shape { block_bytes, ..Shape::SEARCHED }))?;
+        let lookup = run.lookup(&run.sections()[0])?;
+        for key in map.keys().chain(&absent) {
+            prop_assert_eq!(find(&run, 3, key)?, map.get(key).cloned());
+            let from = drain(Extent::new(run.source().clone(), lookup.blocks_from(key)).scan(0))?;
+            prop_assert_eq!(from.iter().filter(|record| record.1 >= *key).count(), map.range(key.clone()..).count());
+        }
+    }
+}
+
+fn numbered(count: u32) -> Vec<Record> {
+    (0..count).map(|n| (0, format!("key-{n:07}").into_bytes(), vec![b'v'; 40])).collect()
+}
+
+#[test]
+fn any_flipped_bit_or_lost_tail_is_detected_and_named() {
+    let records = numbered(12);
+    let bytes = write(&records, Shape { block_bytes: 300, ..Shape::SEARCHED });
+    let read_all = |bytes: &[u8]| {
+        let run = open(bytes)?;
+        find(&run, 0, &records[0].1)?;
+        drain(run.whole().scan(0))
+    };
+    assert_eq!(read_all(&bytes).unwrap(), records);
+    for at in 0..bytes.len() {
+        let mut flipped = bytes.clone();
+        flipped[at] ^= 1 << (at % 8);
+        for broken in [&flipped, &bytes[..at]] {
+            let error = read_all(broken).unwrap_err();
+            let in_version = (bytes.len() - 12..bytes.len() - 8).contains(&at);
+            assert!(
+                error.to_string().contains("map-7") && (error.kind() == ErrorKind::Damaged || in_version),
+                "{error}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_newer_version_is_refused_by_name() {
+    let mut bytes = write(&[], Shape::SCANNED);
+    let version = bytes.len() - 12;
+    bytes[version] = 2;
+    assert!(open(&bytes).err().unwrap().to_string().contains("format version 2"));
+}
+
+#[test]
+fn a_run_of_version_1_is_still_read() {
+    let run = open(include_bytes!("../golden/v1.run")).unwrap();
+    assert_eq!(drain(run.whole().scan(0)).unwrap(), numbered(100));
+    for (_, key, value) in numbered(100) {
+        assert_eq!(find(&run, 0, &key).unwrap(), Some(value));
+    }
+}
+
+#[test]
+fn an_index_of_any_size_is_opened() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    for sections in [0, 3, 20_000] {
+        let records: Vec<_> = (0..sections).map(|section| (section, vec![], vec![])).collect();
+        let run = runtime.block_on(Run::open(source(&write(&records, Shape::SCANNED)))).unwrap();
+        assert_eq!(run.sections().len(), sections as usize);
+    }
+}
+
+#[test]
+fn only_what_shrinks_is_compressed() {
+    let size = |records: &[Record], compress| write(records, Shape { compress, ..Shape::SCANNED }).len();
+    assert!(size(&numbered(1000), true) < size(&numbered(1000), false) / 4);
+    let noise = |n: u32| xxhash_rust::xxh3::xxh3_128(&n.to_le_bytes()).to_le_bytes().to_vec();
+    let noise: Vec<_> = (0..1000).map(|n| (0, noise(n), noise(!n))).collect();
+    assert_eq!(size(&noise, true), size(&noise, false));
+}
+
+#[test]
+fn the_filter_passes_under_one_absent_key_in_a_hundred() {
+    let run = open(&write(&numbered(20_000), Shape::SEARCHED)).unwrap();
+    let lookup = run.lookup(&run.sections()[0]).unwrap();
+    assert!((0..20_000u32).filter(|n| lookup.may_hold(KeyHash::of(&n.to_le_bytes()))).count() < 200);
+}
+
+#[test]
+fn what_a_spill_hook_writes_replaces_what_it_read() {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut sorter = Sorter::new(scratch.path(), 1 << 20);
+    [b"b", b"a", b"a"].iter().for_each(|key| sorter.push(0, *key, b"1").unwrap());
+    let count = |sorted: &mut Sorted<&SortBuffer>| {
+        std::iter::from_fn(|| sorted.advance().unwrap().then_some(())).count()
+    };
+    sorter.spill_with(|sorted, spill| spill.push(0, b"a", count(sorted).to_string().as_bytes())).unwrap();
+    sorter.push(0, b"a", b"1").unwrap();
+    assert_eq!(
+        drain(sorter.finish().unwrap()).unwrap(),
+        [(0, b"a".into(), b"3".into()), (0, b"a".into(), b"1".into())]
+    );
+    assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 0);
+}

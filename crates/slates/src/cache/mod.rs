@@ -1,0 +1,230 @@
+//! A lane's slates in memory. It does no I/O: the lane fills in what is missing, and takes the changes out.
+
+mod entry;
+mod index;
+
+use self::entry::{At, Entries, Field, State};
+use self::index::Index;
+use crate::key::Key;
+
+/// Memory is asked for on behalf of this many keys before any is used, so that their cache misses overlap.
+const PREFETCHED: usize = 32;
+/// Well within what an entry's position can express.
+const MOST_BYTES: usize = 4 << 30;
+
+pub(crate) struct Cache {
+    budget: usize,
+    entries: Entries,
+    index: Index,
+    /// The entry in each slot of the present batch.
+    batch: Vec<At>,
+    /// May also name entries that have moved since.
+    dirty: Vec<At>,
+    dirty_bytes: usize,
+    /// For each step, the size of its last record: the room that a new entry is given.
+    usual_bytes: Vec<usize>,
+}
+
+/// A change, as `drain_dirty` hands it out.
+pub(crate) struct Change<'a> {
+    pub step: usize,
+    pub shard: u32,
+    pub key: &'a [u8],
+    pub record: &'a [u8],
+}
+
+impl Cache {
+    pub fn new(budget: usize, steps: usize) -> Self {
+        Self {
+            budget: budget.min(MOST_BYTES),
+            entries: Entries::new(),
+            index: Index::new(),
+            batch: Vec::new(),
+            dirty: Vec::new(),
+            dirty_bytes: 0,
+            usual_bytes: vec![0; steps],
+        }
+    }
+
+    /// Starts a batch. Gives each key a slot, numbered in order of first appearance, and calls `unread`
+    /// with each slot that must be filled before it is used.
+    pub fn begin<'k>(
+        &mut self,
+        step: usize,
+        count: usize,
+        key_at: impl Fn(usize) -> Key<'k>,
+        slots: &mut Vec<u32>,
+        mut unread: impl FnMut(u32, Key<'k>),
+    ) {
+        self.batch.clear();
+        slots.clear();
+        let salt = (step as u32).wrapping_mul(0x9e37_79b9);
+        for first in (0..count).step_by(PREFETCHED) {
+            let keys = (first..count.min(first + PREFETCHED)).map(&key_at);
+            keys.clone().for_each(|key| self.entries.prefetch(self.index.guess(key.low_hash ^ salt)));
+            for key in keys {
+                let at = self.entry(step, key, key.low_hash ^ salt);
+                let uses = self.entries.uses(at);
+                *uses = uses.saturating_add(1);
+                let mut slot = self.entries.get(at, Field::Slot);
+                if self.batch.get(slot as usize) != Some(&at) {
+                    slot = self.pin(at);
+                    if self.entries.state(at) == State::Unread {
+                        unread(slot, key);
+                    }
+                }
+                slots.push(slot);
+            }
+        }
+    }
+
+    #[inline]
+    fn entry(&mut self, step: usize, key: Key, hash: u32) -> At {
+        let is_it =
+            |at| self.entries.key(at) == key.bytes && self.entries.step_and_shard(at) == (step, key.shard);
+        self.index.find(hash, is_it).unwrap_or_else(|| {
+            let at = self.entries.push(step, key, hash, with_slack(self.usual_bytes[step].min(256)));
+            self.index.insert(hash, at);
+            at
+        })
+    }
+
+    #[inline]
+    fn pin(&mut self, at: At) -> u32 {
+        let slot = self.batch.len() as u32;
+        self.entries.set(at, Field::Slot, slot);
+        self.batch.push(at);
+        slot
+    }
+
+    pub fn slots(&self) -> u32 {
+        self.batch.len() as u32
+    }
+
+    /// Makes a new batch of some of this one's slots.
+    pub fn narrow(&mut self, slots: &[u32]) {
+        let old = std::mem::take(&mut self.batch);
+        for &slot in slots {
+            self.pin(old[slot as usize]);
+        }
+    }
+
+    #[inline]
+    pub fn key(&self, slot: u32) -> &[u8] {
+        self.entries.key(self.batch[slot as usize])
+    }
+
+    #[inline]
+    pub fn shard(&self, slot: u32) -> u32 {
+        self.entries.step_and_shard(self.batch[slot as usize]).1
+    }
+
+    #[inline]
+    pub fn record(&self, slot: u32) -> &[u8] {
+        self.entries.record(self.batch[slot as usize])
+    }
+
+    /// Gives an unread slot the record that was found for it.
+    pub fn fill(&mut self, slot: u32, record: &[u8]) {
+        let at = self.with_room(slot, record.len());
+        self.entries.set_state(at, State::Clean);
+        self.entries.resize_record(at, record.len()).copy_from_slice(record);
+    }
+
+    /// Marks a slot changed, and returns its record, `length` long, to be written.
+    #[inline]
+    pub fn change(&mut self, slot: u32, length: usize) -> &mut [u8] {
+        let at = self.with_room(slot, length);
+        if self.entries.state(at) != State::Dirty {
+            self.entries.set_state(at, State::Dirty);
+            self.dirty.push(at);
+            self.dirty_bytes += self.entries.size(at);
+        }
+        self.entries.resize_record(at, length)
+    }
+
+    #[inline]
+    fn with_room(&mut self, slot: u32, length: usize) -> At {
+        let old = self.batch[slot as usize];
+        self.usual_bytes[self.entries.step_and_shard(old).0] = length;
+        if length <= self.entries.get(old, Field::Room) as usize {
+            return old;
+        }
+        if self.entries.state(old) == State::Dirty {
+            self.dirty_bytes -= self.entries.size(old);
+        }
+        let new = self.entries.push_copy(old, with_slack(length));
+        self.entries.set_state(old, State::Moved);
+        self.entries.set_state(new, State::Clean);
+        self.index.repoint(self.entries.get(old, Field::Hash), old, new);
+        self.batch[slot as usize] = new;
+        new
+    }
+
+    pub fn dirty_bytes(&self) -> usize {
+        self.dirty_bytes
+    }
+
+    /// Hands out every change. Only if `take` accepts them all do they count as clean.
+    pub fn drain_dirty<E>(&mut self, mut take: impl FnMut(Change) -> Result<(), E>) -> Result<(), E> {
+        self.dirty.retain(|&at| self.entries.state(at) == State::Dirty);
+        for group in self.dirty.chunks(PREFETCHED) {
+            group.iter().for_each(|&at| self.entries.prefetch(at));
+            for &at in group {
+                let (step, shard) = self.entries.step_and_shard(at);
+                take(Change { step, shard, key: self.entries.key(at), record: self.entries.record(at) })?;
+            }
+        }
+        self.dirty.drain(..).for_each(|at| self.entries.set_state(at, State::Clean));
+        self.dirty_bytes = 0;
+        Ok(())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.entries.bytes() + self.index.bytes() + size_of_val(self.dirty.as_slice()) > self.budget
+    }
+
+    /// Frees about a third of the budget by dropping the least used entries, the oldest among equals.
+    /// None may be dirty. Counts of use are halved, so that what was once popular can leave in time.
+    pub fn evict(&mut self) {
+        self.batch.clear();
+        let mut bytes_by_uses = [0; 256];
+        let mut next = self.entries.first();
+        while let Some(at) = next {
+            if self.entries.state(at) == State::Clean {
+                bytes_by_uses[usize::from(*self.entries.uses(at))] += self.entries.size(at);
+            }
+            next = self.entries.after(at);
+        }
+        if self.index.bytes() > self.budget / 2 {
+            self.index = Index::new();
+        }
+        self.index.clear();
+        let mut room = self.budget.saturating_sub(self.index.bytes()) / 8 * 5;
+        let mut to_drop = bytes_by_uses;
+        for bytes in to_drop.iter_mut().rev() {
+            let kept = room.min(*bytes);
+            (room, *bytes) = (room - kept, *bytes - kept);
+        }
+        self.entries.retain(|entries, at, size| {
+            if entries.state(at) != State::Clean {
+                return false;
+            }
+            let owed = &mut to_drop[usize::from(*entries.uses(at))];
+            let keep = *owed == 0;
+            *owed = owed.saturating_sub(size);
+            *entries.uses(at) /= 2;
+            keep
+        });
+        let mut next = self.entries.first();
+        while let Some(at) = next {
+            self.index.insert(self.entries.get(at, Field::Hash), at);
+            next = self.entries.after(at);
+        }
+    }
+}
+
+/// Room to grow, so that a record that keeps growing moves only a logarithmic number of times.
+fn with_slack(length: usize) -> usize {
+    length + length / 8 + 4
+}

@@ -1,0 +1,58 @@
+//! Where a key belongs. All of this is part of the stored format.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+pub(crate) const MAX_SHARDS: u32 = 1 << 16;
+pub(crate) const MAX_STEPS: usize = 1 << 15;
+
+/// A key's hash. The high half chooses its shard, and the low half its place in a cache.
+#[inline]
+pub fn hash(key: &[u8]) -> u64 {
+    xxh3_64(key)
+}
+
+/// A hash that puts the key in shard 0, for a step whose slates must all be in one place.
+#[inline]
+pub fn hash_in_first_shard(key: &[u8]) -> u64 {
+    hash(key) & u64::from(u32::MAX)
+}
+
+/// The shard of a key with this hash.
+#[inline]
+pub fn shard_of(hash: u64, shards: u32) -> u32 {
+    (((hash >> 32) * u64::from(shards)) >> 32) as u32
+}
+
+/// A key and its place.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Key<'a> {
+    pub bytes: &'a [u8],
+    pub shard: u32,
+    pub low_hash: u32,
+}
+
+impl<'a> Key<'a> {
+    #[inline]
+    pub fn new(hash: u64, bytes: &'a [u8], shards: u32) -> Self {
+        Self { bytes, shard: shard_of(hash, shards), low_hash: hash as u32 }
+    }
+}
+
+/// What a section of a run holds. Each step and shard has one section of each.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Holds {
+    Slates = 0,
+    /// An entry for each of the run's slates that has a timer, in order of time.
+    Timers = 1,
+}
+
+impl Holds {
+    #[inline]
+    pub fn section(self, step: usize, shard: u32) -> u32 {
+        (step as u32) << 17 | shard << 1 | self as u32
+    }
+}
+
+pub(crate) fn shard_of_section(section: u32) -> u32 {
+    section >> 1 & (MAX_SHARDS - 1)
+}

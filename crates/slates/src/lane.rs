@@ -1,0 +1,270 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use slatemill_runs::{Finder, KeyHash, Run, SortBuffer};
+use slatemill_store::{ErrorKind, Result};
+
+use crate::cache::Cache;
+use crate::key::{Holds, Key, hash};
+use crate::layer::{LAYER_SHAPE, Layer};
+use crate::record::{Expiry, Record};
+use crate::run::{SlateRun, Sought};
+use crate::slates::Shared;
+use crate::stack::{Page, Stack};
+use crate::timers::{self, Timers};
+use crate::{Frozen, compaction};
+
+/// A step's timer queue has one entry for every so many bytes of its lane's cache.
+const CACHE_BYTES_PER_TIMER: usize = 1024;
+/// Beyond this many layers, the newest are merged, since each costs a miss one more probe.
+const MOST_LAYERS: usize = 12;
+
+/// The slates of a range of shards, for one thread at a time. Its methods block.
+///
+/// Work goes in batches: [`load`](Self::load) or [`due`](Self::due) brings slates of one step into numbered
+/// slots, which hold until the next call that takes a step. Steps are known by their index in the
+/// [`Config`](crate::Config). After an error no slot may be used, but no slate is lost or wrong.
+pub struct Lane {
+    shared: Arc<Shared>,
+    number: usize,
+    shards: Range<u32>,
+    cache: Cache,
+    /// Oldest first, as are `runs`.
+    layers: Vec<Arc<Layer>>,
+    newest_layer: u64,
+    runs: Vec<Arc<SlateRun>>,
+    /// The bytes of changes that have left the cache since the last freeze.
+    spilled_bytes: usize,
+    timers: Vec<Timers>,
+    finder: Finder,
+    step: usize,
+    expiry: Expiry,
+}
+
+impl Lane {
+    pub(crate) fn open(shared: Arc<Shared>, number: usize) -> Result<Self> {
+        let config = &shared.config;
+        let budget = config.cache_bytes / config.lanes.len();
+        let mut lane = Self {
+            number,
+            shards: config.lanes[number].clone(),
+            cache: Cache::new(budget, config.steps.len()),
+            layers: Vec::new(),
+            newest_layer: 0,
+            runs: Vec::new(),
+            spilled_bytes: 0,
+            timers: config.steps.iter().map(|_| Timers::new(budget / CACHE_BYTES_PER_TIMER)).collect(),
+            finder: Finder::default(),
+            step: 0,
+            expiry: Expiry::default(),
+            shared,
+        };
+        (0..lane.timers.len()).try_for_each(|step| lane.refill_timers(step))?;
+        Ok(lane)
+    }
+
+    /// Its shards.
+    pub fn shards(&self) -> Range<u32> {
+        self.shards.clone()
+    }
+
+    /// Loads the slates of `keys`, each given with its hash, and returns how many different ones there are.
+    /// `slots[i]` becomes the slot of `keys[i]`; slots are numbered from 0 in order of first appearance.
+    /// Those that are not in memory are fetched together.
+    pub fn load(
+        &mut self,
+        step: usize,
+        keys: &[(u64, &[u8])],
+        now: i64,
+        slots: &mut Vec<u32>,
+    ) -> Result<u32> {
+        let shards = self.shared.config.shards;
+        self.load_with(step, keys.len(), |i| Key::new(keys[i].0, keys[i].1, shards), now, slots)
+    }
+
+    fn load_with<'k>(
+        &mut self,
+        step: usize,
+        count: usize,
+        key_at: impl Fn(usize) -> Key<'k>,
+        now: i64,
+        slots: &mut Vec<u32>,
+    ) -> Result<u32> {
+        self.catch_up();
+        if self.cache.is_full() {
+            self.spill()?;
+            self.cache.evict();
+        }
+        (self.step, self.expiry) = (step, self.shared.config.expiry(step, now));
+        let mut sought = Vec::new();
+        self.cache.begin(step, count, key_at, slots, |slot, Key { bytes, shard, .. }| {
+            sought.push(Sought { key: bytes, hash: KeyHash::of(bytes), shard, slot, found: false });
+        });
+        if let Some(stray) = sought.iter().find(|slate| !self.shards.contains(&slate.shard)) {
+            let cause = format!("it was asked of the lane for shards {:?}", self.shards);
+            return Err(ErrorKind::Invalid.at(format_args!("a slate of shard {}", stray.shard), cause));
+        }
+        if !sought.is_empty() {
+            let fill = |slot, record: &[u8]| self.cache.fill(slot, record);
+            stack(&self.layers, &self.runs).find(step, &mut sought, &mut self.finder, fill)?;
+            sought.iter().for_each(|absent| self.cache.fill(absent.slot, b""));
+        }
+        Ok(self.cache.slots())
+    }
+
+    /// A slot's key.
+    #[inline]
+    pub fn key(&self, slot: u32) -> &[u8] {
+        self.cache.key(slot)
+    }
+
+    /// A slot's value, unless it has none or it has expired.
+    #[inline]
+    pub fn value(&self, slot: u32) -> Option<&[u8]> {
+        Record::decode(self.cache.record(slot)).judged(self.expiry).value
+    }
+
+    /// A slot's timer.
+    #[inline]
+    pub fn timer(&self, slot: u32) -> Option<i64> {
+        Record::decode(self.cache.record(slot)).timer
+    }
+
+    /// Replaces a slot's value and timer, as of the `now` that it was loaded at.
+    #[inline]
+    pub fn put(&mut self, slot: u32, value: Option<&[u8]>, timer: Option<i64>) {
+        if let Some(time) = timer
+            && self.timer(slot).is_none_or(|old| time < old)
+        {
+            self.timers[self.step].add(time, self.cache.key(slot), self.cache.shard(slot));
+        }
+        let record = Record { value, timer, updated: self.expiry.now };
+        if record.len() > 0 || !self.cache.record(slot).is_empty() {
+            record.encode(self.cache.change(slot, record.len()));
+        }
+    }
+
+    /// No timer of the step is earlier than this. It may be too early, until `due` has given 0.
+    pub fn next_timer(&self, step: usize) -> Option<i64> {
+        self.timers[step].next()
+    }
+
+    /// Loads the slates with the earliest timers that `clock` has reached, at most `limit`, into slots in
+    /// order of time, and returns their number. A slate stays due until `put` clears or moves its timer.
+    pub fn due(&mut self, step: usize, clock: i64, now: i64, limit: usize) -> Result<u32> {
+        loop {
+            if self.timers[step].needs_refill(clock) {
+                self.refill_timers(step)?;
+                continue;
+            }
+            let entries = self.timers[step].take_due(clock, limit);
+            let Some(last) = entries.last() else { return Ok(0) };
+            let key_at = |i: usize| {
+                let entry = &entries[i];
+                Key { bytes: &entry.key, shard: entry.shard, low_hash: hash(&entry.key) as u32 }
+            };
+            let loaded =
+                self.load_with(step, entries.len(), key_at, now, &mut Vec::new()).inspect_err(|_| {
+                    for entry in &entries {
+                        self.timers[step].add(entry.time, &entry.key, entry.shard);
+                    }
+                })?;
+            let mut due = Vec::new();
+            for slot in 0..loaded {
+                let Some(time) = self.timer(slot) else { continue };
+                self.timers[step].add(time, self.cache.key(slot), self.cache.shard(slot));
+                // One that was put off beyond `last` may have others before it, and waits its turn.
+                if (time, self.key(slot)) <= (last.time, &last.key) {
+                    due.push(slot);
+                }
+            }
+            if !due.is_empty() {
+                due.sort_unstable_by_key(|&slot| (self.timer(slot), self.key(slot)));
+                self.cache.narrow(&due);
+                return Ok(self.cache.slots());
+            }
+        }
+    }
+
+    fn refill_timers(&mut self, step: usize) -> Result<()> {
+        self.spill()?;
+        self.timers[step].refill(&stack(&self.layers, &self.runs), step, self.shards.clone())
+    }
+
+    /// One slate's value.
+    pub fn get(&mut self, step: usize, hash: u64, key: &[u8], now: i64) -> Result<Option<Vec<u8>>> {
+        self.load(step, &[(hash, key)], now, &mut Vec::new())?;
+        Ok(self.value(0).map(<[u8]>::to_vec))
+    }
+
+    /// A page of keys and their values.
+    pub fn scan(&mut self, step: usize, page: Page, now: i64) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        self.spill()?;
+        stack(&self.layers, &self.runs).page(step, self.shards(), page, self.shared.config.expiry(step, now))
+    }
+
+    /// About how much has changed since the last freeze. Zero if nothing has.
+    pub fn dirty_bytes(&self) -> usize {
+        self.spilled_bytes + self.cache.dirty_bytes()
+    }
+
+    /// Sets aside the state as it is now, for [`Slates::upload`](crate::Slates::upload). It costs one copy
+    /// of the changed slates and no I/O; the lane can go on at once.
+    pub fn freeze(&mut self) -> Frozen {
+        self.catch_up();
+        let layers = self.take_changes().map(|()| self.layers.clone());
+        self.spilled_bytes = 0;
+        Frozen { lane: self.number, newest: self.newest_layer, layers }
+    }
+
+    /// Trades the layers that a checkpoint has stored for its run, and takes up finished compactions.
+    fn catch_up(&mut self) {
+        let stored = self.shared.stored.lock();
+        let uploaded = stored.uploaded[self.number];
+        let runs = stored.runs.iter().map(|run| run.open.clone()).collect();
+        drop(stored);
+        self.runs = runs;
+        self.layers.retain(|layer| layer.number > uploaded);
+    }
+
+    fn take_changes(&mut self) -> Result<()> {
+        let bytes = self.cache.dirty_bytes();
+        let (mut changes, mut entry) = (SortBuffer::default(), Vec::new());
+        self.cache.drain_dirty(|change| {
+            if let Some(time) = Record::decode(change.record).timer {
+                let entry = timers::encode(time, change.key, &mut entry);
+                changes.push(Holds::Timers.section(change.step, change.shard), entry, b"")?;
+            }
+            changes.push(Holds::Slates.section(change.step, change.shard), change.key, change.record)
+        })?;
+        if !changes.is_empty() {
+            self.newest_layer += 1;
+            self.layers.push(Arc::new(Layer::unsealed(self.newest_layer, changes)));
+            self.spilled_bytes += bytes;
+        }
+        Ok(())
+    }
+
+    /// Puts every change where it can be found without the cache.
+    fn spill(&mut self) -> Result<()> {
+        self.catch_up();
+        self.take_changes()?;
+        let config = &self.shared.config;
+        let sealed: Vec<_> = self.layers.iter().map(|layer| layer.seal(config)).collect::<Result<_>>()?;
+        if sealed.len() > MOST_LAYERS {
+            let first =
+                compaction::of_like_size(&sealed.iter().map(|run| run.weight()).collect::<Vec<_>>(), 2);
+            let newest = Stack(sealed[first..].iter().rev().copied().collect());
+            let merged = Run::temporary(&config.scratch, LAYER_SHAPE, |out| {
+                newest.rewrite(self.shards(), &config.keep_all(), &config.scratch, out, || Ok(()))
+            })?;
+            self.layers.splice(first.., [Arc::new(Layer::of_run(self.newest_layer, config.adopt(merged)))]);
+        }
+        Ok(())
+    }
+}
+
+fn stack<'a>(layers: &'a [Arc<Layer>], runs: &'a [Arc<SlateRun>]) -> Stack<'a> {
+    let layers = layers.iter().rev().filter_map(|layer| layer.sealed());
+    Stack(layers.chain(runs.iter().rev().map(Arc::as_ref)).collect())
+}

@@ -1,0 +1,56 @@
+//! Changes that have been taken from a cache and that no checkpoint has stored yet.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use slatemill_runs::{Run, Shape, SortBuffer};
+use slatemill_store::Result;
+
+use crate::Config;
+use crate::run::SlateRun;
+
+/// A layer lives for seconds on local disk, where compressing it would cost more than it saves.
+pub(crate) const LAYER_SHAPE: Shape = Shape { compress: false, ..Shape::SEARCHED };
+
+/// It starts as an unsorted copy, which is quick to take, and is sealed into a run by whoever needs that
+/// first: a checkpoint's upload, or its lane before evicting. So while it is unsealed, all its slates are
+/// still in the cache, and reads may pass it by.
+pub(crate) struct Layer {
+    /// Rises with each layer of a lane.
+    pub number: u64,
+    changes: Mutex<SortBuffer>,
+    run: OnceLock<SlateRun>,
+}
+
+impl Layer {
+    pub fn unsealed(number: u64, changes: SortBuffer) -> Self {
+        Self { number, changes: changes.into(), run: OnceLock::new() }
+    }
+
+    pub fn of_run(number: u64, run: SlateRun) -> Self {
+        Self { number, changes: Mutex::default(), run: run.into() }
+    }
+
+    pub fn sealed(&self) -> Option<&SlateRun> {
+        self.run.get()
+    }
+
+    pub fn seal(&self, config: &Config) -> Result<&SlateRun> {
+        let mut changes = self.changes.lock();
+        if let Some(run) = self.run.get() {
+            return Ok(run);
+        }
+        let run = Run::temporary(&config.scratch, LAYER_SHAPE, |out| out.append(&mut changes.sorted()))?;
+        *changes = SortBuffer::default();
+        Ok(self.run.get_or_init(|| config.adopt(run)))
+    }
+}
+
+/// All of a lane's changes that are not stored yet, as they were at one moment.
+pub struct Frozen {
+    pub(crate) lane: usize,
+    /// The number of the lane's newest layer so far.
+    pub(crate) newest: u64,
+    /// Oldest first. A slate too large for a run is an error here, which the upload reports.
+    pub(crate) layers: Result<Vec<Arc<Layer>>>,
+}

@@ -1,0 +1,92 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+const VERSION: u32 = 1;
+
+/// A step that keeps slates.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Step {
+    /// What its stored slates are known by.
+    pub name: String,
+    /// How long a value outlives its last update.
+    pub ttl: Option<Duration>,
+}
+
+impl Step {
+    pub(crate) fn ttl_ms(&self) -> Option<i64> {
+        self.ttl.map(|ttl| ttl.as_millis().try_into().unwrap_or(i64::MAX))
+    }
+}
+
+/// The runs that make up the state at a checkpoint. Their names are relative, so the folder can be copied.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    pub(crate) version: Version,
+    /// Zero in the empty layout, which suits any number.
+    pub(crate) shards: u32,
+    pub(crate) clock: i64,
+    /// Each step's TTL in milliseconds.
+    pub(crate) steps: BTreeMap<String, Option<i64>>,
+    /// Those that share a shard are in order from oldest to newest.
+    pub(crate) runs: Vec<StoredRun>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StoredRun {
+    pub name: String,
+    pub size: u64,
+    /// The shards for which it counts. It may hold others, from before they moved to another worker.
+    pub shards: Range<u32>,
+    /// The steps as its sections number them; none for a step that was dropped since.
+    pub steps: Vec<Option<String>>,
+}
+
+impl Layout {
+    /// The layout of a whole job, from those of its workers at one checkpoint.
+    pub fn join(workers: impl IntoIterator<Item = Self>) -> Self {
+        let joined = workers.into_iter().reduce(|mut all, worker| {
+            all.shards = all.shards.max(worker.shards);
+            all.clock = all.clock.max(worker.clock);
+            all.steps.extend(worker.steps);
+            all.runs.extend(worker.runs);
+            all
+        });
+        joined.unwrap_or_default()
+    }
+
+    /// The name and size of each object that it needs, once.
+    pub fn objects(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.runs.iter().map(|run| (run.name.as_str(), run.size)).collect::<BTreeSet<_>>().into_iter()
+    }
+
+    /// The names of its steps.
+    pub fn steps(&self) -> impl Iterator<Item = &str> {
+        self.steps.keys().map(String::as_str)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u32", into = "u32")]
+pub(crate) struct Version;
+
+impl From<Version> for u32 {
+    fn from(_: Version) -> Self {
+        VERSION
+    }
+}
+
+impl TryFrom<u32> for Version {
+    type Error = String;
+
+    fn try_from(found: u32) -> Result<Self, String> {
+        if found == VERSION {
+            return Ok(Self);
+        }
+        Err(format!(
+            "the slates have layout version {found}, and this build reads {VERSION}; upgrade Slatemill"
+        ))
+    }
+}

@@ -1,0 +1,69 @@
+//! A slate as it is held in the cache and in runs.
+
+const HAS_VALUE: u8 = 1;
+const HAS_TIMER: u8 = 2;
+
+/// A slate's value and timer. With neither it is a tombstone, and takes no bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Record<'a> {
+    pub value: Option<&'a [u8]>,
+    pub timer: Option<i64>,
+    pub updated: i64,
+}
+
+impl<'a> Record<'a> {
+    /// The bytes are ours, and have passed a checksum.
+    #[inline]
+    pub fn decode(bytes: &'a [u8]) -> Self {
+        let number =
+            |bytes: &'a [u8]| bytes.split_first_chunk().map(|(n, rest)| (i64::from_le_bytes(*n), rest));
+        let decode = || {
+            let (&flags, rest) = bytes.split_first()?;
+            let (updated, rest) = number(rest)?;
+            let (timer, rest) = match flags & HAS_TIMER {
+                0 => (None, rest),
+                _ => number(rest).map(|(timer, rest)| (Some(timer), rest))?,
+            };
+            Some(Self { value: (flags & HAS_VALUE != 0).then_some(rest), timer, updated })
+        };
+        decode().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        match (self.value, self.timer) {
+            (None, None) => 0,
+            (value, timer) => 9 + timer.map_or(0, |_| 8) + value.map_or(0, <[u8]>::len),
+        }
+    }
+
+    /// `bytes` must be `len()` long.
+    #[inline]
+    pub fn encode(&self, bytes: &mut [u8]) {
+        let Some((flags, rest)) = bytes.split_first_mut() else { return };
+        *flags = self.value.map_or(0, |_| HAS_VALUE) | self.timer.map_or(0, |_| HAS_TIMER);
+        let value = self.value.unwrap_or_default();
+        let (numbers, rest) = rest.split_at_mut(rest.len() - value.len());
+        numbers[..8].copy_from_slice(&self.updated.to_le_bytes());
+        if let Some(timer) = self.timer {
+            numbers[8..].copy_from_slice(&timer.to_le_bytes());
+        }
+        rest.copy_from_slice(value);
+    }
+
+    /// Hides a value that has outlived its step's TTL. A timer still fires.
+    #[inline]
+    pub fn judged(self, expiry: Expiry) -> Self {
+        match expiry.ttl {
+            Some(ttl) if expiry.now.saturating_sub(self.updated) >= ttl => Self { value: None, ..self },
+            _ => self,
+        }
+    }
+}
+
+/// What decides whether a value has expired, in milliseconds.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Expiry {
+    pub ttl: Option<i64>,
+    pub now: i64,
+}

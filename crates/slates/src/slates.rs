@@ -1,0 +1,272 @@
+//! A worker's slates as a whole: opening them, storing checkpoints, and compacting.
+
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use slatemill_runs::{Run, Shape};
+use slatemill_store::{Error, ErrorKind, Location, Object, Result, Stores};
+use tokio::task::spawn_blocking;
+
+use crate::key::{MAX_SHARDS, MAX_STEPS};
+use crate::layout::{StoredRun, Version};
+use crate::record::Expiry;
+use crate::run::SlateRun;
+use crate::stack::{Pruning, Stack};
+use crate::{Frozen, Lane, Layout, Step, compaction};
+
+/// One may take minutes, so another keeps down the runs that arrive meanwhile.
+const COMPACTIONS_AT_ONCE: usize = 2;
+
+/// What a worker holds, and where.
+#[derive(Clone)]
+pub struct Config {
+    /// How to reach `folder`.
+    pub stores: Stores,
+    /// What the names of runs are relative to.
+    pub folder: Location,
+    /// A local folder for spills and for copies of runs. Its files have no names, so they die with the worker.
+    pub scratch: PathBuf,
+    /// Every step that keeps slates. Stored slates of any other step are forgotten.
+    pub steps: Vec<Step>,
+    /// How many shards the job has.
+    pub shards: u32,
+    /// The shards of each lane. Each range starts where the one before it ends.
+    pub lanes: Vec<Range<u32>>,
+    /// The memory for cached slates, over all the lanes.
+    pub cache_bytes: usize,
+}
+
+impl Config {
+    fn held(&self) -> Range<u32> {
+        self.lanes.first().map_or(0, |first| first.start)..self.lanes.last().map_or(0, |last| last.end)
+    }
+
+    pub(crate) fn expiry(&self, step: usize, now: i64) -> Expiry {
+        Expiry { ttl: self.steps[step].ttl_ms(), now }
+    }
+
+    pub(crate) fn keep_all(&self) -> Pruning {
+        Pruning { expiry: vec![Expiry::default(); self.steps.len()], tombstones: false }
+    }
+
+    pub(crate) fn adopt(&self, run: Run) -> SlateRun {
+        SlateRun::written(run, self.held(), self.steps.len())
+    }
+
+    fn check(&self, layout: &Layout) -> Result<()> {
+        let adjacent = self.lanes.windows(2).all(|pair| pair[0].end == pair[1].start);
+        let cause = if layout.shards != 0 && layout.shards != self.shards {
+            format!("they are in {} shards, not {}; set shards to what it was", layout.shards, self.shards)
+        } else if self.shards > MAX_SHARDS || self.steps.len() > MAX_STEPS {
+            format!("the limits are {MAX_SHARDS} shards and {MAX_STEPS} steps")
+        } else if !adjacent || self.held().end > self.shards {
+            format!("the lanes {:?} are not one range of the {} shards", self.lanes, self.shards)
+        } else {
+            return Ok(());
+        };
+        Err(ErrorKind::Invalid.at(format_args!("the slates in {}", self.folder), cause))
+    }
+}
+
+/// The handle that stores a worker's checkpoints. Dropping the last clone stops any compaction.
+#[derive(Clone)]
+pub struct Slates(Arc<Owner>);
+
+struct Owner(Arc<Shared>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.closed.store(true, Ordering::Relaxed);
+    }
+}
+
+pub(crate) struct Shared {
+    pub config: Config,
+    pub stored: Mutex<Stored>,
+    closed: AtomicBool,
+}
+
+/// What the store holds, as the lanes may read it.
+#[derive(Default)]
+pub(crate) struct Stored {
+    /// Oldest first.
+    pub runs: Vec<LiveRun>,
+    /// For each lane, the newest of its layers that the runs include.
+    pub uploaded: Vec<u64>,
+    /// The name of the newest input of each compaction under way, oldest first.
+    compacting: Vec<String>,
+    compacted: bool,
+    damage: Option<Error>,
+}
+
+#[derive(Clone)]
+pub(crate) struct LiveRun {
+    pub open: Arc<SlateRun>,
+    stored: StoredRun,
+}
+
+impl Slates {
+    /// Opens this worker's shards as `layout` has them. It reads indexes and the nearest timers, no slates.
+    pub async fn open(config: Config, layout: &Layout) -> Result<(Self, Vec<Lane>)> {
+        config.check(layout)?;
+        let Config { stores, folder, scratch, .. } = &config;
+        let steps: Vec<&str> = config.steps.iter().map(|step| step.name.as_str()).collect();
+        let opening =
+            layout.runs.iter().filter_map(|run| clip(run, config.held(), &steps)).map(|stored| async {
+                let open = SlateRun::open(stores, folder, &stored, &steps, Some(scratch)).await?;
+                Ok::<_, Error>(LiveRun { open: open.into(), stored })
+            });
+        let runs = try_join_all(opening.collect::<Vec<_>>()).await?;
+        let lanes = config.lanes.len();
+        let stored = Stored { runs, uploaded: vec![0; lanes], ..Stored::default() };
+        let shared = Arc::new(Shared { config, stored: stored.into(), closed: false.into() });
+        let lanes = (0..lanes).map(|number| {
+            let shared = shared.clone();
+            async move { spawn_blocking(move || Lane::open(shared, number)).await? }
+        });
+        let lanes = try_join_all(lanes.collect::<Vec<_>>()).await?;
+        Ok((Self(Arc::new(Owner(shared))), lanes))
+    }
+
+    /// Stores what every lane froze as `<name>.run`, if anything changed, and returns the layout of this
+    /// worker's shards. Make one call at a time; after an error, the next freeze includes the same changes.
+    ///
+    /// It may start a compaction into `<name>.merged.run`, which a later call's layout names in place of its
+    /// inputs. Every run that one layout names and a later one does not is no longer needed by this worker.
+    pub async fn upload(&self, frozen: Vec<Frozen>, name: &str, now: i64) -> Result<Layout> {
+        let (shared, name) = (self.0.0.clone(), name.to_owned());
+        spawn_blocking(move || shared.upload(&frozen, &name, now)).await?
+    }
+
+    /// Whether a compaction has finished, and waits for a checkpoint to take effect.
+    pub fn compacted(&self) -> bool {
+        self.0.0.stored.lock().compacted
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_compacting(&self) -> bool {
+        !self.0.0.stored.lock().compacting.is_empty()
+    }
+}
+
+/// A run as far as it concerns these shards and steps, if it does.
+fn clip(run: &StoredRun, held: Range<u32>, steps: &[&str]) -> Option<StoredRun> {
+    let shards = run.shards.start.max(held.start)..run.shards.end.min(held.end);
+    let kept = |step: &Option<String>| step.clone().filter(|name| steps.contains(&name.as_str()));
+    (!shards.is_empty()).then(|| StoredRun {
+        shards,
+        steps: run.steps.iter().map(kept).collect(),
+        ..run.clone()
+    })
+}
+
+impl Shared {
+    fn upload(self: Arc<Self>, frozen: &[Frozen], name: &str, now: i64) -> Result<Layout> {
+        let config = &self.config;
+        self.stored.lock().damage.take().map_or(Ok(()), Err)?;
+        let mut layers = Vec::new();
+        for lane in frozen {
+            for layer in lane.layers.as_ref().map_err(Error::clone)?.iter().rev() {
+                layers.push(layer.seal(config)?);
+            }
+        }
+        let run = (!layers.is_empty())
+            .then(|| self.store(&Stack(layers), &config.keep_all(), format!("{name}.run")));
+        let run = run.transpose()?;
+
+        let mut stored = self.stored.lock();
+        if frozen.iter().any(|lane| lane.newest < stored.uploaded[lane.lane]) {
+            return Err(ErrorKind::Invalid.at(name, "a later checkpoint was stored first"));
+        }
+        stored.runs.extend(run);
+        frozen.iter().for_each(|lane| stored.uploaded[lane.lane] = lane.newest);
+        stored.compacted = false;
+        self.start_compaction(&mut stored, format!("{name}.merged.run"), now);
+        Ok(Layout {
+            version: Version,
+            shards: config.shards,
+            clock: now,
+            steps: config.steps.iter().map(|step| (step.name.clone(), step.ttl_ms())).collect(),
+            runs: stored.runs.iter().map(|run| run.stored.clone()).collect(),
+        })
+    }
+
+    /// Starts only here, from runs that the layout in hand names, so no run is retired without being named.
+    fn start_compaction(self: &Arc<Self>, stored: &mut Stored, name: String, now: i64) {
+        let free = stored.compacting.last().and_then(|busy| stored.position(busy)).map_or(0, |busy| busy + 1);
+        let weights: Vec<u64> = stored.runs[free..].iter().map(|run| run.open.weight()).collect();
+        let chosen = compaction::choose(&weights, stored.runs.len());
+        let Some(first) = chosen.filter(|_| stored.compacting.len() < COMPACTIONS_AT_ONCE) else { return };
+        let inputs = stored.runs[free + first..].to_vec();
+        let expiry = (0..self.config.steps.len()).map(|step| self.config.expiry(step, now)).collect();
+        let pruning = Pruning { expiry, tombstones: free + first == 0 };
+        let (this, newest) = (self.clone(), inputs[inputs.len() - 1].stored.name.clone());
+        // Not on the runtime's pool, whose shutdown would wait for it.
+        match std::thread::Builder::new()
+            .name("compaction".into())
+            .spawn(move || this.compact(&inputs, &pruning, name))
+        {
+            Ok(_) => stored.compacting.push(newest),
+            Err(error) => tracing::warn!(%error, "cannot start a compaction"),
+        }
+    }
+
+    fn compact(&self, inputs: &[LiveRun], pruning: &Pruning, name: String) {
+        let merged = self.store(&Stack(inputs.iter().rev().map(|run| &*run.open).collect()), pruning, name);
+        let mut stored = self.stored.lock();
+        let newest = &inputs[inputs.len() - 1].stored.name;
+        stored.compacting.retain(|busy| busy != newest);
+        match (merged, stored.runs.iter().position(|run| Arc::ptr_eq(&run.open, &inputs[0].open))) {
+            (Ok(merged), Some(first)) => {
+                stored.runs.splice(first..first + inputs.len(), [merged]);
+                stored.compacted = true;
+            }
+            (Err(error @ Error::Damaged { .. }), _) => stored.damage = Some(error),
+            (Err(error), _) if self.go_on().is_ok() => {
+                tracing::warn!(%error, "a compaction failed, and will be repeated")
+            }
+            _ => {}
+        }
+    }
+
+    /// Writes one run to scratch, then to the store. The local copy of a run in S3 serves as its cache.
+    fn store(&self, inputs: &Stack, pruning: &Pruning, name: String) -> Result<LiveRun> {
+        let Config { stores, folder, scratch, steps, .. } = &self.config;
+        let shards = self.config.held();
+        let mut run = Run::temporary(scratch, Shape::SEARCHED, |out| {
+            inputs.rewrite(shards.clone(), pruning, scratch, out, || self.go_on())
+        })?;
+        self.go_on()?;
+        let object = Object::unpinned(folder.join(&name)?, run.source().object().size);
+        let mut out = stores.writer(&object.location)?;
+        let mut bytes = io::BufReader::with_capacity(256 << 10, run.source().stream(0..object.size, 0));
+        io::copy(&mut bytes, &mut out).map_err(|error| Error::from_io(&object.location, error))?;
+        out.finish()?;
+        if object.location.as_path().is_some() {
+            run = Run::from_parts(stores.open(&object)?, run.sections().clone());
+        }
+        let steps = steps.iter().map(|step| Some(step.name.clone())).collect();
+        Ok(LiveRun {
+            open: self.config.adopt(run).into(),
+            stored: StoredRun { name, size: object.size, shards, steps },
+        })
+    }
+
+    fn go_on(&self) -> Result<()> {
+        if self.closed.load(Ordering::Relaxed) {
+            return Err(ErrorKind::Unavailable.at(&self.config.folder, "the slates were closed"));
+        }
+        Ok(())
+    }
+}
+
+impl Stored {
+    fn position(&self, name: &str) -> Option<usize> {
+        self.runs.iter().rposition(|run| run.stored.name == name)
+    }
+}

@@ -1,0 +1,73 @@
+use std::path::Path;
+
+use futures::future::try_join_all;
+use slatemill_runs::{Finder, KeyHash};
+use slatemill_store::{Error, Location, Result, Stores};
+
+use crate::record::{Expiry, Record};
+use crate::run::{SlateRun, Sought};
+use crate::stack::Stack;
+use crate::{Layout, Page, shard_of};
+
+/// The slates of a checkpoint, read straight from the store, with expiry judged as of that checkpoint.
+/// Its reads block. A step that the layout does not have has no slates.
+pub struct Snapshot {
+    layout: Layout,
+    /// Oldest first.
+    runs: Vec<SlateRun>,
+}
+
+impl Snapshot {
+    /// Reads the runs' indexes.
+    pub async fn open(stores: &Stores, folder: &Location, layout: &Layout) -> Result<Self> {
+        let steps: Vec<&str> = layout.steps().collect();
+        let opening: Vec<_> =
+            layout.runs.iter().map(|run| SlateRun::open(stores, folder, run, &steps, None)).collect();
+        Ok(Self { layout: layout.clone(), runs: try_join_all(opening).await? })
+    }
+
+    /// One slate's value.
+    pub fn get(&self, step: &str, hash: u64, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let Some((step, expiry)) = self.step(step) else { return Ok(None) };
+        let shard = shard_of(hash, self.layout.shards);
+        let mut sought = vec![Sought { key, hash: KeyHash::of(key), shard, slot: 0, found: false }];
+        let mut value = None;
+        self.stack().find(step, &mut sought, &mut Finder::default(), |_, record| {
+            value = Record::decode(record).judged(expiry).value.map(<[u8]>::to_vec);
+        })?;
+        Ok(value)
+    }
+
+    /// A page of keys and their values.
+    pub fn scan(&self, step: &str, page: Page) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let Some((step, expiry)) = self.step(step) else { return Ok(Vec::new()) };
+        self.stack().page(step, 0..self.layout.shards, page, expiry)
+    }
+
+    /// Calls `visit` with every key and value in key order, in bounded memory. May spill to `scratch`.
+    pub fn for_each<E: From<Error>>(
+        &self,
+        step: &str,
+        scratch: &Path,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Some((step, expiry)) = self.step(step) else { return Ok(()) };
+        let mut slates = self.stack().all(step, 0..self.layout.shards, scratch)?;
+        while let Some((key, record)) = slates.next()? {
+            if let Some(value) = Record::decode(record).judged(expiry).value {
+                visit(key, value)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&self, name: &str) -> Option<(usize, Expiry)> {
+        let (step, (_, &ttl)) =
+            self.layout.steps.iter().enumerate().find(|(_, (known, _))| *known == name)?;
+        Some((step, Expiry { ttl, now: self.layout.clock }))
+    }
+
+    fn stack(&self) -> Stack<'_> {
+        Stack(self.runs.iter().rev().collect())
+    }
+}

@@ -1,0 +1,169 @@
+//! Several runs read as one state, in which the newest record of a key hides the others.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::ops::Range;
+use std::path::Path;
+
+use slatemill_runs::{Cursor, Extent, Finder, Merge, RunWriter, Scan, Sorter, merge_extents};
+use slatemill_store::{Error, Result};
+
+use crate::key::Holds;
+use crate::record::{Expiry, Record};
+use crate::run::{SlateRun, Sought};
+use crate::timers;
+
+/// What a merge, or the sorting of one shard's timers, may hold.
+const WORKING_BYTES: usize = 32 << 20;
+
+/// Which slates a scan returns: in key order, the first `limit` that start with `prefix` and follow `after`.
+#[derive(Debug, Clone, Copy)]
+pub struct Page<'a> {
+    /// What the keys start with.
+    pub prefix: &'a [u8],
+    /// The last key of the page before.
+    pub after: Option<&'a [u8]>,
+    /// The most slates to return.
+    pub limit: usize,
+}
+
+/// What a rewrite may leave out.
+pub(crate) struct Pruning {
+    /// One for each step.
+    pub expiry: Vec<Expiry>,
+    /// True only if no older run is left for a tombstone to hide.
+    pub tombstones: bool,
+}
+
+/// Runs from newest to oldest.
+pub(crate) struct Stack<'a>(pub Vec<&'a SlateRun>);
+
+impl Stack<'_> {
+    /// Passes the newest record of each of `sought` to `take`, and leaves those that have none.
+    pub fn find(
+        &self,
+        step: usize,
+        sought: &mut Vec<Sought>,
+        finder: &mut Finder,
+        mut take: impl FnMut(u32, &[u8]),
+    ) -> Result<()> {
+        sought.sort_unstable_by_key(|slate| slate.shard);
+        for run in &self.0 {
+            run.find(step, sought, finder, &mut take)?;
+            sought.retain(|slate| !slate.found);
+        }
+        Ok(())
+    }
+
+    /// One shard's section from about `key` on, across the runs.
+    pub fn from(&self, holds: Holds, step: usize, shard: u32, key: &[u8]) -> Result<Newest> {
+        let extents = self.0.iter().filter_map(|run| run.extent_from(holds, step, shard, key).transpose());
+        Ok(Newest::new(Merge::new(extents.map(|extent| Ok(extent?.scan(0))).collect::<Result<_>>()?)))
+    }
+
+    pub fn page(
+        &self,
+        step: usize,
+        shards: Range<u32>,
+        page: Page,
+        expiry: Expiry,
+    ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let start = page.prefix.max(page.after.unwrap_or_default());
+        let mut first = BTreeMap::<Vec<u8>, Vec<u8>>::new();
+        for shard in shards {
+            let mut slates = self.from(Holds::Slates, step, shard, start)?;
+            while let Some((key, record)) = slates.next()? {
+                if key < start || Some(key) == page.after {
+                    continue;
+                }
+                let full = first.len() >= page.limit
+                    && first.last_key_value().is_none_or(|(last, _)| key > last.as_slice());
+                if full || !key.starts_with(page.prefix) {
+                    break;
+                }
+                first.extend(
+                    Record::decode(record).judged(expiry).value.map(|value| (key.into(), value.into())),
+                );
+                if first.len() > page.limit {
+                    first.pop_last();
+                }
+            }
+        }
+        Ok(first.into_iter().collect())
+    }
+
+    /// All of a step's records in key order.
+    pub fn all(&self, step: usize, shards: Range<u32>, scratch: &Path) -> Result<Newest> {
+        let extents = shards.flat_map(|shard| self.extents(step, shard));
+        let extents = extents.map(|extent| Ok::<_, Error>(extent.renumbered(0)));
+        Ok(Newest::new(merge_extents(extents, scratch, 2 * WORKING_BYTES)?))
+    }
+
+    /// Writes what the runs hold as one run. `go_on` is asked before each shard.
+    pub fn rewrite(
+        &self,
+        shards: Range<u32>,
+        pruning: &Pruning,
+        scratch: &Path,
+        out: &mut RunWriter<impl Write>,
+        go_on: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let (mut timer_key, mut emptied) = (Vec::new(), Vec::new());
+        for (step, &expiry) in pruning.expiry.iter().enumerate() {
+            for shard in shards.clone() {
+                go_on()?;
+                let extents = self.extents(step, shard).map(Ok::<_, Error>);
+                let mut slates = Newest::new(merge_extents(extents, scratch, WORKING_BYTES)?);
+                // Made anew from the slates, which sheds the entries of timers that have fired or moved.
+                let mut timers = Sorter::new(scratch, WORKING_BYTES);
+                while let Some((key, mut bytes)) = slates.next()? {
+                    let record = Record::decode(bytes).judged(expiry);
+                    if record.value.is_none() {
+                        emptied.resize(record.len(), 0);
+                        record.encode(&mut emptied);
+                        bytes = &emptied;
+                    }
+                    if !(bytes.is_empty() && pruning.tombstones) {
+                        out.push(Holds::Slates.section(step, shard), key, bytes)?;
+                    }
+                    if let Some(time) = record.timer {
+                        timers.push(
+                            Holds::Timers.section(step, shard),
+                            timers::encode(time, key, &mut timer_key),
+                            b"",
+                        )?;
+                    }
+                }
+                out.append(&mut timers.finish()?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn extents(&self, step: usize, shard: u32) -> impl Iterator<Item = Extent> {
+        self.0.iter().filter_map(move |run| run.extent(Holds::Slates, step, shard))
+    }
+}
+
+/// The first record of each key in a merge whose newest input comes first.
+pub(crate) struct Newest {
+    records: Merge<Scan>,
+    last: Option<Vec<u8>>,
+}
+
+impl Newest {
+    fn new(records: Merge<Scan>) -> Self {
+        Self { records, last: None }
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> Result<Option<(&[u8], &[u8])>> {
+        while self.records.advance()? {
+            if self.last.as_deref() != Some(self.records.key()) {
+                self.records.key().clone_into(self.last.get_or_insert_default());
+                return Ok(Some((self.records.key(), self.records.value())));
+            }
+        }
+        Ok(None)
+    }
+}

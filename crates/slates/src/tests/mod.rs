@@ -1,0 +1,88 @@
+#[path = "../../../store/src/tests/minio.rs"]
+mod minio;
+mod model;
+mod outcomes;
+
+use std::ops::Range;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use slatemill_store::{Durability, Endpoint, Location, Result, Stores};
+use tokio::runtime::Runtime;
+
+use crate::*;
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+const SHARDS: u32 = 8;
+const TTL: i64 = 400;
+const EVERYTHING: Page = Page { prefix: b"", after: None, limit: usize::MAX };
+
+/// A job with two steps, of which the second has a TTL.
+struct Job {
+    config: Config,
+    checkpoints: u32,
+    _folder: tempfile::TempDir,
+}
+
+impl Job {
+    fn new(cache_bytes: usize) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let ttl = Some(Duration::from_millis(TTL as u64));
+        let config = Config {
+            stores: Stores::new(RUNTIME.handle().clone(), Durability::Unsynced),
+            folder: Location::local(&folder.path().join("state")).unwrap(),
+            scratch: folder.path().join("scratch"),
+            steps: vec![Step { name: "kept".into(), ttl: None }, Step { name: "brief".into(), ttl }],
+            shards: SHARDS,
+            lanes: Vec::new(),
+            cache_bytes,
+        };
+        Self { config, checkpoints: 0, _folder: folder }
+    }
+
+    /// A worker with a lane between each two of `edges`.
+    fn worker(&self, edges: &[u32], layout: &Layout) -> Result<Worker> {
+        let lanes: Vec<Range<u32>> = edges.windows(2).map(|pair| pair[0]..pair[1]).collect();
+        let (slates, lanes) =
+            RUNTIME.block_on(Slates::open(Config { lanes, ..self.config.clone() }, layout))?;
+        Ok(Worker { slates, lanes })
+    }
+
+    fn upload(&mut self, worker: &Worker, frozen: Vec<Frozen>, now: i64) -> Result<Layout> {
+        self.checkpoints += 1;
+        RUNTIME.block_on(worker.slates.upload(frozen, &format!("runs/{}", self.checkpoints), now))
+    }
+
+    fn checkpoint(&mut self, worker: &mut Worker, now: i64) -> Layout {
+        let frozen = worker.freeze();
+        self.upload(worker, frozen, now).unwrap()
+    }
+
+    fn snapshot(&self, layout: &Layout) -> Snapshot {
+        RUNTIME.block_on(Snapshot::open(&self.config.stores, &self.config.folder, layout)).unwrap()
+    }
+}
+
+struct Worker {
+    slates: Slates,
+    lanes: Vec<Lane>,
+}
+
+impl Worker {
+    fn freeze(&mut self) -> Vec<Frozen> {
+        self.lanes.iter_mut().map(Lane::freeze).collect()
+    }
+
+    fn await_compactions(&self) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while self.slates.is_compacting() {
+            assert!(Instant::now() < deadline);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+fn keyed(keys: &[Vec<u8>]) -> Vec<(u64, &[u8])> {
+    keys.iter().map(|key| (hash(key), key.as_slice())).collect()
+}

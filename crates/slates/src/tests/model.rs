@@ -1,0 +1,191 @@
+//! Random histories of updates, timers, checkpoints, crashes and rescaling, compared with a `BTreeMap`.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::minio::{BUCKET, Minio};
+use super::*;
+
+#[derive(Debug, Clone, Default)]
+struct Slate {
+    value: Option<Vec<u8>>,
+    timer: Option<i64>,
+    updated: i64,
+}
+
+#[derive(Clone, Default)]
+struct Model {
+    steps: [BTreeMap<Vec<u8>, Slate>; 2],
+    now: i64,
+}
+
+impl Model {
+    fn value(&self, step: usize, key: &[u8]) -> Option<&[u8]> {
+        self.steps[step]
+            .get(key)
+            .filter(|slate| step == 0 || self.now - slate.updated < TTL)?
+            .value
+            .as_deref()
+    }
+
+    fn keys(&self, step: usize, shards: Range<u32>) -> impl Iterator<Item = &Vec<u8>> {
+        self.steps[step].keys().filter(move |key| shards.contains(&shard_of(hash(key), SHARDS)))
+    }
+
+    fn page(&self, step: usize, shards: Range<u32>, page: Page) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let keys =
+            self.keys(step, shards).filter(|key| key.starts_with(page.prefix) && Some(&key[..]) > page.after);
+        keys.filter_map(|key| Some((key.clone(), self.value(step, key)?.to_vec()))).take(page.limit).collect()
+    }
+
+    /// Checks a slot, then makes the same random change to it and to the model.
+    fn update(&mut self, rng: &mut Rng, lane: &mut Lane, step: usize, slot: u32) {
+        let key = lane.key(slot).to_vec();
+        assert_eq!(lane.value(slot), self.value(step, &key));
+        assert_eq!(lane.timer(slot), self.steps[step].get(&key).and_then(|slate| slate.timer));
+        let length = if rng.u8(..20) == 0 { rng.usize(..600) } else { rng.usize(..20) };
+        let value =
+            (rng.u8(..5) > 0).then(|| std::iter::repeat_with(|| rng.u8(..)).take(length).collect::<Vec<_>>());
+        let timer = (rng.u8(..3) == 0).then(|| self.now + rng.i64(-5..60) * 10);
+        lane.put(slot, value.as_deref(), timer);
+        self.steps[step].insert(key, Slate { value, timer, updated: self.now });
+    }
+}
+
+struct History {
+    rng: Rng,
+    job: Job,
+    workers: Vec<Worker>,
+    live: Model,
+    frozen: Option<(Vec<Vec<Frozen>>, Model)>,
+    committed: (Layout, Model),
+}
+
+impl History {
+    fn run(seed: u64, job: Job, moves: usize) {
+        println!("seed {seed}");
+        let (rng, live) = (Rng::with_seed(seed), Model { now: -1000, ..Model::default() });
+        let committed = (Layout::default(), live.clone());
+        let mut history = Self { rng, job, workers: Vec::new(), live, frozen: None, committed };
+        history.restart();
+        for _ in 0..moves {
+            history.live.now += history.rng.i64(0..10);
+            match history.rng.u8(..100) {
+                0..60 => history.update(),
+                60..72 => history.fire_timers(),
+                72..76 => history.scan(),
+                76..99 => history.advance_checkpoint(),
+                _ => history.restart(),
+            }
+        }
+    }
+
+    fn key(&mut self) -> Vec<u8> {
+        let most = self.rng.u32(1..600);
+        self.rng.u32(..most).checked_sub(1).map_or(Vec::new(), |number| number.to_string().into_bytes())
+    }
+
+    fn lane<'a>(rng: &mut Rng, workers: &'a mut [Worker]) -> (&'a mut Lane, usize) {
+        let worker = rng.choice(workers).unwrap();
+        (rng.choice(&mut worker.lanes).unwrap(), rng.usize(..2))
+    }
+
+    fn update(&mut self) {
+        let mut keys: Vec<_> = (0..self.rng.usize(..150)).map(|_| self.key()).collect();
+        let (lane, step) = Self::lane(&mut self.rng, &mut self.workers);
+        keys.retain(|key| lane.shards().contains(&shard_of(hash(key), SHARDS)));
+        let mut slots = Vec::new();
+        let distinct = lane.load(step, &keyed(&keys), self.live.now, &mut slots).unwrap();
+        assert_eq!(distinct as usize, keys.iter().collect::<std::collections::BTreeSet<_>>().len());
+        for (key, slot) in keys.iter().zip(slots) {
+            assert_eq!(lane.key(slot), key);
+            self.live.update(&mut self.rng, lane, step, slot);
+        }
+    }
+
+    fn fire_timers(&mut self) {
+        let (lane, step) = Self::lane(&mut self.rng, &mut self.workers);
+        let (now, limit) = (self.live.now, self.rng.usize(1..20));
+        loop {
+            let timer = |key: &Vec<u8>| Some((self.live.steps[step][key].timer?, key.clone()));
+            let mut timers: Vec<_> = self.live.keys(step, lane.shards()).filter_map(timer).collect();
+            timers.sort();
+            assert!(
+                timers.first().is_none_or(|first| lane.next_timer(step).is_some_and(|next| next <= first.0))
+            );
+            timers.retain(|timer| timer.0 <= now);
+            let due = lane.due(step, now, now, limit).unwrap();
+            if due == 0 {
+                assert_eq!(timers, []);
+                return assert!(lane.next_timer(step).is_none_or(|next| next > now));
+            }
+            let fired: Vec<_> =
+                (0..due).map(|slot| (lane.timer(slot).unwrap(), lane.key(slot).to_vec())).collect();
+            assert!(fired.len() <= limit && timers.starts_with(&fired), "{fired:?} of {timers:?}");
+            (0..due).for_each(|slot| self.live.update(&mut self.rng, lane, step, slot));
+        }
+    }
+
+    fn scan(&mut self) {
+        let (prefix, after, limit) = (self.key(), self.key(), self.rng.usize(..30));
+        let page =
+            Page { prefix: &prefix[..prefix.len() / 2], after: self.rng.bool().then_some(&after), limit };
+        let (lane, step) = Self::lane(&mut self.rng, &mut self.workers);
+        assert_eq!(lane.scan(step, page, self.live.now).unwrap(), self.live.page(step, lane.shards(), page));
+
+        let (layout, model) = &self.committed;
+        let (snapshot, name) = (self.job.snapshot(layout), &self.job.config.steps[step].name);
+        assert_eq!(snapshot.scan(name, page).unwrap(), model.page(step, 0..SHARDS, page));
+        assert_eq!(snapshot.get(name, hash(&after), &after).unwrap().as_deref(), model.value(step, &after));
+        let mut all = Vec::new();
+        let visit = |key: &[u8], value: &[u8]| -> Result<()> {
+            all.push((key.to_vec(), value.to_vec()));
+            Ok(())
+        };
+        snapshot.for_each(name, &self.job.config.scratch, visit).unwrap();
+        assert_eq!(all, model.page(step, 0..SHARDS, EVERYTHING));
+    }
+
+    /// Freezes, or uploads what was frozen some moves ago, or loses that as a failed upload would.
+    fn advance_checkpoint(&mut self) {
+        match self.frozen.take() {
+            None => {
+                self.frozen = Some((self.workers.iter_mut().map(Worker::freeze).collect(), self.live.clone()))
+            }
+            Some(_) if self.rng.u8(..8) == 0 => {}
+            Some((frozen, model)) => {
+                let uploads = self.workers.iter().zip(frozen);
+                let layout = Layout::join(
+                    uploads.map(|(worker, frozen)| self.job.upload(worker, frozen, model.now).unwrap()),
+                );
+                self.committed =
+                    (serde_json::from_str(&serde_json::to_string(&layout).unwrap()).unwrap(), model);
+            }
+        }
+    }
+
+    /// Returns to the last checkpoint, with the shards dealt out anew.
+    fn restart(&mut self) {
+        let deals: [&[&[u32]]; 3] = [&[&[0, 8]], &[&[0, 1, 5], &[5, 8]], &[&[0, 2], &[2, 4, 6], &[6, 8]]];
+        let deal = self.rng.choice(deals).unwrap();
+        self.workers = deal.iter().map(|edges| self.job.worker(edges, &self.committed.0).unwrap()).collect();
+        (self.live, self.frozen) = (self.committed.1.clone(), None);
+    }
+}
+
+#[test]
+fn slates_in_a_folder_match_the_model_with_any_cache() {
+    for (seed, cache_bytes) in (0..24).zip([0, 4 << 10, 16 << 10, 1 << 20].into_iter().cycle()) {
+        History::run(seed, Job::new(cache_bytes), 600);
+    }
+}
+
+#[test]
+fn slates_in_minio_match_the_model() {
+    let Some(minio) = Minio::shared() else { return };
+    let mut job = Job::new(4 << 10);
+    job.config.stores = job.config.stores.with_endpoint(minio.endpoint());
+    job.config.folder = Location::bucket(BUCKET).unwrap().join("model").unwrap();
+    History::run(100, job, 300);
+}

@@ -1,0 +1,51 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Location, Result};
+
+/// One version of an object.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Object {
+    /// Where it is.
+    pub location: Location,
+    /// Its length in bytes.
+    pub size: u64,
+    /// If set, a read fails with [`Changed`](crate::Error::Changed) rather than see another version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etag: Option<String>,
+}
+
+impl Object {
+    /// An object that is written once and checks itself, and so may be copied elsewhere and still be read.
+    pub fn unpinned(location: Location, size: u64) -> Self {
+        Self { location, size, etag: None }
+    }
+}
+
+/// An object in the making, which does not show until some process completes it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Upload {
+    /// Where the object will appear.
+    pub location: Location,
+    /// Tells this upload from every other, also once it is completed.
+    pub id: String,
+}
+
+/// Given a path from the listed folder, whether it or anything inside it is of interest.
+pub(crate) type Wanted = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// What a kind of store must do. [`Stores`](crate::Stores) states each contract.
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    async fn list(&self, folder: &Location, prefix: &str, wanted: Wanted) -> Result<Vec<Object>>;
+    async fn head(&self, location: &Location) -> Result<Object>;
+    async fn get(&self, location: &Location) -> Result<Bytes>;
+    async fn put(&self, location: &Location, body: Bytes) -> Result<()>;
+    async fn delete(&self, folder: &Location, objects: &[Location]) -> Result<()>;
+    async fn begin_upload(&self, location: &Location) -> Result<Upload>;
+    async fn complete(&self, upload: &Upload) -> Result<()>;
+    async fn abort(&self, upload: &Upload) -> Result<()>;
+}

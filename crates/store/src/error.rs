@@ -1,0 +1,114 @@
+use std::fmt::Display;
+use std::io;
+
+/// The result of anything that touches stored data.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure, sorted by what the caller should do. `what` names the thing; `cause` says why, and the mend.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "every variant has the same two fields")]
+pub enum Error {
+    /// There is no such object or upload.
+    #[error("{what}: {cause}")]
+    NotFound { what: String, cause: String },
+    /// The object is no longer the one that was listed. Reading again will not help.
+    #[error("{what}: {cause}")]
+    Changed { what: String, cause: String },
+    /// The store kept failing. Nobody is at fault: try again later.
+    #[error("{what}: {cause}")]
+    Unavailable { what: String, cause: String },
+    /// The store said no: credentials, permissions or the bucket need mending.
+    #[error("{what}: {cause}")]
+    Refused { what: String, cause: String },
+    /// The stored bytes are not what was written.
+    #[error("{what}: {cause}")]
+    Damaged { what: String, cause: String },
+    /// A path, a setting or the data breaks a rule.
+    #[error("{what}: {cause}")]
+    Invalid { what: String, cause: String },
+}
+
+/// The variant of an [`Error`], without its words.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "documented on Error")]
+pub enum ErrorKind {
+    NotFound,
+    Changed,
+    Unavailable,
+    Refused,
+    Damaged,
+    Invalid,
+}
+
+impl ErrorKind {
+    /// An error of this kind about `what`.
+    pub fn at(self, what: impl Display, cause: impl Display) -> Error {
+        let (what, cause) = (what.to_string(), cause.to_string());
+        match self {
+            Self::NotFound => Error::NotFound { what, cause },
+            Self::Changed => Error::Changed { what, cause },
+            Self::Unavailable => Error::Unavailable { what, cause },
+            Self::Refused => Error::Refused { what, cause },
+            Self::Damaged => Error::Damaged { what, cause },
+            Self::Invalid => Error::Invalid { what, cause },
+        }
+    }
+}
+
+impl Error {
+    /// The variant.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NotFound { .. } => ErrorKind::NotFound,
+            Self::Changed { .. } => ErrorKind::Changed,
+            Self::Unavailable { .. } => ErrorKind::Unavailable,
+            Self::Refused { .. } => ErrorKind::Refused,
+            Self::Damaged { .. } => ErrorKind::Damaged,
+            Self::Invalid { .. } => ErrorKind::Invalid,
+        }
+    }
+
+    /// Takes back an error that travelled through `Read` or `Write`, or sorts a file system's own.
+    pub fn from_io(what: impl Display, error: io::Error) -> Self {
+        use io::ErrorKind as Io;
+        error.downcast::<Self>().unwrap_or_else(|error| {
+            let kind = match error.kind() {
+                Io::NotFound => ErrorKind::NotFound,
+                Io::PermissionDenied | Io::ReadOnlyFilesystem => ErrorKind::Refused,
+                Io::UnexpectedEof | Io::InvalidData => ErrorKind::Damaged,
+                Io::NotADirectory
+                | Io::IsADirectory
+                | Io::AlreadyExists
+                | Io::InvalidFilename
+                | Io::InvalidInput => ErrorKind::Invalid,
+                _ => ErrorKind::Unavailable,
+            };
+            kind.at(what, error)
+        })
+    }
+
+    pub(crate) fn changed(what: impl Display) -> Self {
+        ErrorKind::Changed
+            .at(what, "it was changed after it was listed; leave input alone while a job reads it")
+    }
+
+    pub(crate) fn short(what: impl Display) -> Self {
+        ErrorKind::Damaged.at(what, "it is shorter than it was when written")
+    }
+
+    pub(crate) fn upload_gone(what: impl Display) -> Self {
+        ErrorKind::NotFound.at(what, "its upload is gone and was not completed")
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        ErrorKind::Unavailable.at("a background transfer", error)
+    }
+}

@@ -1,0 +1,260 @@
+//! A local folder as an object store. An object is staged under a hidden name beside its own, then renamed.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::task::spawn_blocking;
+use walkdir::WalkDir;
+
+use crate::backend::{Backend, Wanted};
+use crate::location::not_utf8;
+use crate::{Error, ErrorKind, Location, Object, Result, Upload};
+
+const STAGED: &str = ".slatemill-upload-";
+
+/// What a write to a local folder must survive once it has returned.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// The loss of the machine. For a volume on a cluster.
+    Synced,
+    /// The death of any process. For a laptop.
+    Unsynced,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Folder(pub Durability);
+
+impl Folder {
+    /// Creates the staged file. The id ends in the file's identity, which a rename keeps, so that the
+    /// published object still shows which upload made it.
+    pub fn stage(self, location: &Location) -> Result<Upload> {
+        let token = uuid::Uuid::new_v4().simple().to_string()[20..].to_owned();
+        let mut upload = Upload { location: location.clone(), id: token };
+        let staged = staged_path(&upload)?;
+        let create = || {
+            self.create_folder(folder_of(&staged))?;
+            let file = File::create_new(&staged)?;
+            // The kernel's own stamp is too coarse to tell apart two files that reuse one inode.
+            file.set_modified(SystemTime::now())?;
+            file.metadata()
+        };
+        // A concurrent delete may remove the folder while it is still empty.
+        let vanished = |made: &io::Result<_>| made.as_ref().is_err_and(is_absent);
+        let made = (0..8).map(|_| create()).find(|made| !vanished(made)).unwrap_or_else(create);
+        upload.id += &format!(".{}", identity(&made.map_err(|e| Error::from_io(location, e))?));
+        Ok(upload)
+    }
+
+    fn create_folder(self, folder: &Path) -> io::Result<()> {
+        let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
+        fs::create_dir_all(folder)?;
+        folder.ancestors().skip(1).take(missing).try_for_each(|parent| self.sync_folder(parent))
+    }
+
+    fn sync_folder(self, folder: &Path) -> io::Result<()> {
+        match self.0 {
+            Durability::Synced => File::open(folder)?.sync_all(),
+            Durability::Unsynced => Ok(()),
+        }
+    }
+
+    pub fn open_staged(self, upload: &Upload) -> Result<StagedFile> {
+        let path = staged_path(upload)?;
+        let open = || {
+            let file = File::options().write(true).open(path)?;
+            Ok(StagedFile { stamp: file.metadata()?.modified()?, file, durability: self.0 })
+        };
+        open().map_err(|e| Error::from_io(&upload.location, e))
+    }
+
+    pub fn publish(self, upload: &Upload) -> Result<()> {
+        let target = path_of(&upload.location);
+        let failed = |e| Error::from_io(&upload.location, e);
+        if present(fs::rename(staged_path(upload)?, target)).map_err(failed)?.is_none() {
+            let found = present(fs::metadata(target)).map_err(failed)?.as_ref().map(identity);
+            if found.is_none_or(|found| upload.id.split_once('.').is_none_or(|(_, ours)| ours != found)) {
+                return Err(Error::upload_gone(&upload.location));
+            }
+        }
+        self.sync_folder(folder_of(target)).map_err(failed)
+    }
+
+    pub fn discard(self, upload: &Upload) -> Result<()> {
+        remove(&staged_path(upload)?)
+    }
+}
+
+/// The open file of an upload.
+pub(crate) struct StagedFile {
+    pub file: File,
+    stamp: SystemTime,
+    durability: Durability,
+}
+
+impl StagedFile {
+    /// Restores the identity that the upload's id records, and makes the bytes durable.
+    pub fn seal(&self) -> io::Result<()> {
+        self.file.set_modified(self.stamp)?;
+        match self.durability {
+            Durability::Synced => self.file.sync_all(),
+            Durability::Unsynced => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for Folder {
+    async fn list(&self, folder: &Location, _prefix: &str, wanted: Wanted) -> Result<Vec<Object>> {
+        let folder = folder.clone();
+        spawn_blocking(move || walk(&folder, &*wanted)).await?
+    }
+
+    async fn head(&self, location: &Location) -> Result<Object> {
+        match present(tokio::fs::metadata(path_of(location)).await)
+            .map_err(|e| Error::from_io(location, e))?
+        {
+            Some(found) if found.is_file() => Ok(object(location.clone(), &found)),
+            _ => Err(ErrorKind::NotFound.at(location, "there is no such file")),
+        }
+    }
+
+    async fn get(&self, location: &Location) -> Result<Bytes> {
+        tokio::fs::read(path_of(location)).await.map(Bytes::from).map_err(|e| Error::from_io(location, e))
+    }
+
+    async fn put(&self, location: &Location, body: Bytes) -> Result<()> {
+        let (this, location) = (*self, location.clone());
+        spawn_blocking(move || {
+            let upload = this.stage(&location)?;
+            let write = || {
+                let mut staged = this.open_staged(&upload)?;
+                let written = staged.file.write_all(&body).and_then(|()| staged.seal());
+                written.map_err(|e| Error::from_io(&location, e))?;
+                this.publish(&upload)
+            };
+            write().inspect_err(|_| drop(this.discard(&upload)))
+        })
+        .await?
+    }
+
+    async fn delete(&self, folder: &Location, objects: &[Location]) -> Result<()> {
+        let (folder, objects) = (folder.clone(), objects.to_vec());
+        spawn_blocking(move || {
+            let top = path_of(&folder);
+            for object in objects.iter().map(path_of) {
+                remove(object)?;
+                let mut parents = object.ancestors().skip(1).take_while(|parent| parent.starts_with(top));
+                parents.try_for_each(fs::remove_dir).ok();
+            }
+            fs::remove_dir(top).ok();
+            Ok(())
+        })
+        .await?
+    }
+
+    async fn begin_upload(&self, location: &Location) -> Result<Upload> {
+        let (this, location) = (*self, location.clone());
+        spawn_blocking(move || this.stage(&location)).await?
+    }
+
+    async fn complete(&self, upload: &Upload) -> Result<()> {
+        let (this, upload) = (*self, upload.clone());
+        spawn_blocking(move || this.publish(&upload)).await?
+    }
+
+    async fn abort(&self, upload: &Upload) -> Result<()> {
+        let (this, upload) = (*self, upload.clone());
+        spawn_blocking(move || this.discard(&upload)).await?
+    }
+}
+
+/// Removes all of `folder`, also files that a killed writer left staged and no listing shows.
+pub(crate) async fn remove_tree(folder: &Location) -> Result<()> {
+    present(tokio::fs::remove_dir_all(path_of(folder)).await).map(drop).map_err(|e| Error::from_io(folder, e))
+}
+
+fn walk(folder: &Location, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Object>> {
+    let top = path_of(folder);
+    let relative = |path: &Path| path.strip_prefix(top).unwrap_or(path).to_owned();
+    let is_wanted = |path: &Path| path == top || wanted(&relative(path).to_string_lossy());
+    let mut objects = Vec::new();
+    for entry in
+        WalkDir::new(top).follow_links(true).into_iter().filter_entry(|entry| is_wanted(entry.path()))
+    {
+        match entry {
+            Ok(entry) => {
+                let staged = entry.file_name().as_encoded_bytes().starts_with(STAGED.as_bytes());
+                if !entry.file_type().is_file() || entry.depth() == 0 || staged {
+                    continue;
+                }
+                let name = relative(entry.path());
+                let file = folder.listed(name.to_str().ok_or_else(|| not_utf8(entry.path()))?);
+                let found = present(fs::metadata(entry.path())).map_err(|e| Error::from_io(&file, e))?;
+                objects.extend(found.map(|found| object(file, &found)));
+            }
+            Err(error) if error.path().is_some_and(|path| !is_wanted(path)) => {}
+            Err(error) if error.io_error().is_some_and(is_absent) => {
+                // Editors keep their locks in hidden links to nowhere. Any other stands for missing data.
+                let hidden =
+                    |path: &Path| relative(path).iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+                if let Some(link) = error.path().filter(|path| path.is_symlink() && !hidden(path)) {
+                    return Err(
+                        ErrorKind::Invalid.at(link.display(), "it is a link to nothing; mend or remove it")
+                    );
+                }
+            }
+            Err(error) if error.loop_ancestor().is_some() => return Err(ErrorKind::Invalid.at(folder, error)),
+            Err(error) => return Err(Error::from_io(folder, error.into())),
+        }
+    }
+    Ok(objects)
+}
+
+fn object(location: Location, found: &Metadata) -> Object {
+    Object { location, size: found.len(), etag: Some(etag(found)) }
+}
+
+pub(crate) fn etag(found: &Metadata) -> String {
+    format!("{}-{:x}", identity(found), found.len())
+}
+
+fn identity(found: &Metadata) -> String {
+    format!("{:x}-{:x}-{:x}", found.ino(), found.mtime(), found.mtime_nsec())
+}
+
+fn staged_path(upload: &Upload) -> Result<PathBuf> {
+    let token = upload.id.split('.').next().unwrap_or_default();
+    if !token.bytes().all(|b| b.is_ascii_hexdigit()) {
+        return Err(ErrorKind::Invalid.at(&upload.location, format!("{:?} is not an upload's id", upload.id)));
+    }
+    Ok(path_of(&upload.location).with_file_name(format!("{STAGED}{token}")))
+}
+
+/// `Stores` sends only `file://` locations here.
+fn path_of(location: &Location) -> &Path {
+    location.as_path().unwrap_or(Path::new(""))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn remove(path: &Path) -> Result<()> {
+    present(fs::remove_file(path)).map(drop).map_err(|e| Error::from_io(path.display(), e))
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if is_absent(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}

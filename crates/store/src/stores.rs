@@ -1,0 +1,143 @@
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::runtime::Handle;
+
+use crate::backend::Backend;
+use crate::folder::{self, Folder};
+use crate::retry::Patience;
+use crate::s3::S3;
+use crate::{Durability, Endpoint, ErrorKind, Location, Object, Result, Source, Upload, Writer};
+
+/// Opens any [`Location`]. Cheap to clone. The S3 client is made at its first use, from the standard AWS
+/// environment, so a purely local run never touches it.
+#[derive(Clone)]
+pub struct Stores {
+    pub(crate) runtime: Handle,
+    pub(crate) folder: Folder,
+    pub(crate) s3: Arc<S3>,
+}
+
+impl Stores {
+    /// Transfers run on `runtime`, which must have threads of its own.
+    pub fn new(runtime: Handle, durability: Durability) -> Self {
+        Self { runtime, folder: Folder(durability), s3: Arc::new(S3::new(None, Patience::default())) }
+    }
+
+    /// Reaches S3 at `endpoint`, whatever the environment says.
+    #[must_use]
+    pub fn with_endpoint(self, endpoint: Endpoint) -> Self {
+        Self { s3: Arc::new(S3::new(Some(endpoint), Patience::default())), ..self }
+    }
+
+    /// The runtime that transfers run on.
+    pub fn runtime(&self) -> &Handle {
+        &self.runtime
+    }
+
+    /// Waits for a request from a plain thread. Panics on one of the runtime's own.
+    pub fn block_on<T>(&self, request: impl Future<Output = T>) -> T {
+        self.runtime.block_on(request)
+    }
+
+    /// Describes a request that has been failing for some seconds and is still being retried.
+    pub fn trouble(&self) -> Option<String> {
+        self.s3.retries.trouble()
+    }
+
+    fn backend(&self, location: &Location) -> &dyn Backend {
+        if location.as_path().is_some() { &self.folder } else { &*self.s3 }
+    }
+
+    /// Every object inside `folder`, at any depth, in name order. An absent folder is empty.
+    pub async fn list(&self, folder: &Location) -> Result<Vec<Object>> {
+        self.list_where(folder, "", |_| true).await
+    }
+
+    /// Like [`list`](Self::list), for paths from `folder` that start with `prefix` and pass `wanted`.
+    /// `wanted` may also be asked about a subfolder, and must pass any that could hold a wanted object.
+    pub async fn list_where(
+        &self,
+        folder: &Location,
+        prefix: &str,
+        wanted: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Result<Vec<Object>> {
+        let start = prefix.to_owned();
+        let on_the_way =
+            move |path: &str| (path.starts_with(&start) || start.starts_with(path)) && wanted(path);
+        let mut objects = self.backend(folder).list(folder, prefix, Arc::new(on_the_way)).await?;
+        objects.retain(|object| {
+            object.location.relative_to(folder).is_some_and(|path| path.starts_with(prefix))
+        });
+        objects.sort_unstable_by(|a, b| a.location.cmp(&b.location));
+        Ok(objects)
+    }
+
+    /// The object's present size and ETag. A folder is `NotFound`.
+    pub async fn head(&self, location: &Location) -> Result<Object> {
+        self.backend(location).head(location).await
+    }
+
+    /// All of a small object.
+    pub async fn get(&self, location: &Location) -> Result<Bytes> {
+        self.backend(location).get(location).await
+    }
+
+    /// Writes a small object. It appears whole or not at all.
+    pub async fn put(&self, location: &Location, body: Bytes) -> Result<()> {
+        self.backend(location).put(location, body).await
+    }
+
+    /// Deletes objects, which must all lie inside `folder`. One that is already gone is no error. Local
+    /// folders that this leaves empty go too, up to and including `folder`.
+    pub async fn delete(&self, folder: &Location, objects: &[Location]) -> Result<()> {
+        if let Some(outside) = objects.iter().find(|object| !folder.contains(object)) {
+            return Err(
+                ErrorKind::Invalid.at(outside, format!("it is not inside {folder}, so nothing was deleted"))
+            );
+        }
+        self.backend(folder).delete(folder, objects).await
+    }
+
+    /// Deletes whatever is inside `folder` now, with any local file that a killed writer left staged. Safe
+    /// only for a folder that nothing will ever need again, such as one named by a finished job's UID.
+    pub async fn delete_folder(&self, folder: &Location) -> Result<()> {
+        if folder.as_path().is_some() {
+            return folder::remove_tree(folder).await;
+        }
+        let objects: Vec<_> = self.list(folder).await?.into_iter().map(|object| object.location).collect();
+        self.delete(folder, &objects).await
+    }
+
+    /// Starts an object that stays out of sight until it is completed. Fill it with
+    /// [`upload_writer`](Self::upload_writer).
+    pub async fn begin_upload(&self, location: &Location) -> Result<Upload> {
+        self.backend(location).begin_upload(location).await
+    }
+
+    /// Makes the object appear, with no copy. The upload's writer must have finished. Succeeds again while
+    /// the object is the one that this upload made; `NotFound` means that the bytes must be written anew.
+    pub async fn complete(&self, upload: &Upload) -> Result<()> {
+        self.backend(&upload.location).complete(upload).await
+    }
+
+    /// Frees an upload's bytes. One that is completed or already gone is left alone.
+    pub async fn abort(&self, upload: &Upload) -> Result<()> {
+        self.backend(&upload.location).abort(upload).await
+    }
+
+    /// Opens an object for ranged reads. Sends no request.
+    pub fn open(&self, object: &Object) -> Result<Source> {
+        Source::open(self, object)
+    }
+
+    /// Writes an object of any size, which appears when the writer finishes.
+    pub fn writer(&self, location: &Location) -> Result<Writer> {
+        Writer::for_object(self, location)
+    }
+
+    /// Writes an upload's bytes, once.
+    pub fn upload_writer(&self, upload: &Upload) -> Result<Writer> {
+        Writer::for_upload(self, upload)
+    }
+}

@@ -1,0 +1,155 @@
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::mem;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::folder::StagedFile;
+use crate::{Error, Location, Result, Stores, Upload};
+
+const FIRST_PART_BYTES: usize = 8 << 20;
+/// S3 takes 10,000 parts, so they double in size after every so many.
+const PARTS_PER_DOUBLING: i32 = 1000;
+const PARTS_IN_FLIGHT: usize = 3;
+/// Writes to a file are gathered up to this size. Larger ones go straight through.
+const FILE_BUFFER_BYTES: usize = 256 << 10;
+
+/// A blocking writer of one object. To S3 it sends parts in the background, and holds about 32 MiB.
+/// Its errors hold an [`Error`]: see [`Error::from_io`]. Dropped unfinished, it publishes nothing.
+pub struct Writer {
+    stores: Stores,
+    location: Location,
+    /// Absent while an S3 object may still turn out small enough for one request.
+    upload: Option<Upload>,
+    /// Whether completing or aborting the upload falls to this writer.
+    owns_upload: bool,
+    file: Option<StagedFile>,
+    buffer: Vec<u8>,
+    parts: i32,
+    sending: VecDeque<AbortOnDropHandle<Result<()>>>,
+    size: u64,
+    /// Once bytes are lost, the object must never be finished.
+    failure: Option<Error>,
+}
+
+impl Writer {
+    pub(crate) fn for_object(stores: &Stores, location: &Location) -> Result<Self> {
+        let upload = location.as_path().map(|_| stores.folder.stage(location)).transpose()?;
+        Self::new(stores, location, upload, true)
+    }
+
+    pub(crate) fn for_upload(stores: &Stores, upload: &Upload) -> Result<Self> {
+        Self::new(stores, &upload.location, Some(upload.clone()), false)
+    }
+
+    fn new(stores: &Stores, location: &Location, upload: Option<Upload>, owns_upload: bool) -> Result<Self> {
+        let local = upload.as_ref().filter(|_| location.as_path().is_some());
+        Ok(Self {
+            stores: stores.clone(),
+            location: location.clone(),
+            file: local.map(|upload| stores.folder.open_staged(upload)).transpose()?,
+            upload,
+            owns_upload,
+            buffer: Vec::new(),
+            parts: 0,
+            sending: VecDeque::new(),
+            size: 0,
+            failure: None,
+        })
+    }
+
+    /// Waits until every byte is stored, and returns their number.
+    pub fn finish(mut self) -> Result<u64> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        if let Some(staged) = &mut self.file {
+            let sealed = staged.file.write_all(&self.buffer).and_then(|()| staged.seal());
+            sealed.map_err(|e| Error::from_io(&self.location, e))?;
+        } else if self.upload.is_none() {
+            self.stores.block_on(self.stores.put(&self.location, mem::take(&mut self.buffer).into()))?;
+        } else {
+            if self.parts == 0 || !self.buffer.is_empty() {
+                self.send_part()?;
+            }
+            self.wait_for_parts(0)?;
+        }
+        match &self.upload {
+            Some(upload) if self.owns_upload && self.file.is_some() => self.stores.folder.publish(upload)?,
+            Some(upload) if self.owns_upload => self.stores.block_on(self.stores.complete(upload))?,
+            _ => {}
+        }
+        self.upload = None;
+        Ok(self.size)
+    }
+
+    fn take(&mut self, bytes: &[u8]) -> Result<usize> {
+        if let Some(StagedFile { file, .. }) = &mut self.file {
+            let failed = |e| Error::from_io(&self.location, e);
+            if self.buffer.len() + bytes.len() > FILE_BUFFER_BYTES || bytes.len() >= FILE_BUFFER_BYTES / 4 {
+                file.write_all(&self.buffer).map_err(failed)?;
+                self.buffer.clear();
+            }
+            if bytes.len() >= FILE_BUFFER_BYTES / 4 {
+                file.write_all(bytes).map_err(failed)?;
+            } else {
+                self.buffer.extend_from_slice(bytes);
+            }
+            return Ok(bytes.len());
+        }
+        let part_bytes = FIRST_PART_BYTES << (self.parts / PARTS_PER_DOUBLING).min(9);
+        let taken = bytes.len().min(part_bytes - self.buffer.len());
+        if self.parts > 0 {
+            self.buffer.reserve_exact(part_bytes - self.buffer.len());
+        }
+        self.buffer.extend_from_slice(&bytes[..taken]);
+        if self.buffer.len() == part_bytes {
+            self.send_part()?;
+        }
+        Ok(taken)
+    }
+
+    fn send_part(&mut self) -> Result<()> {
+        let upload = match &self.upload {
+            Some(upload) => upload,
+            None => self.upload.insert(self.stores.block_on(self.stores.begin_upload(&self.location))?),
+        };
+        let upload = upload.clone();
+        self.wait_for_parts(PARTS_IN_FLIGHT - 1)?;
+        self.parts += 1;
+        let (s3, number, body) = (self.stores.s3.clone(), self.parts, mem::take(&mut self.buffer));
+        let request =
+            self.stores.runtime.spawn(async move { s3.put_part(&upload, number, body.into()).await });
+        self.sending.push_back(AbortOnDropHandle::new(request));
+        Ok(())
+    }
+
+    fn wait_for_parts(&mut self, leaving: usize) -> Result<()> {
+        let excess = self.sending.len().saturating_sub(leaving);
+        self.sending.drain(..excess).try_for_each(|request| self.stores.block_on(request)?)
+    }
+}
+
+impl Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let taken = self.take(bytes).inspect_err(|error| self.failure = Some(error.clone()))?;
+        self.size += taken as u64;
+        Ok(taken)
+    }
+
+    /// Does nothing: no reader can see the bytes before [`finish`](Writer::finish).
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let Some(upload) = self.upload.take().filter(|_| self.owns_upload) else { return };
+        if self.file.is_some() {
+            self.stores.folder.discard(&upload).ok();
+        } else {
+            let stores = self.stores.clone();
+            self.stores.runtime.spawn(async move { stores.abort(&upload).await });
+        }
+    }
+}
