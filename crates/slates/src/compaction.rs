@@ -1,7 +1,7 @@
 //! Which runs to merge. Only neighbours in age are merged, so that the newest record still wins.
 
 /// Fewer runs than this are not worth merging, unless there are too many in all.
-const WORTHWHILE: usize = 4;
+pub(crate) const WORTHWHILE: usize = 6;
 /// Above this many runs, some are merged whatever their sizes.
 pub(crate) const MOST_RUNS: usize = 10;
 

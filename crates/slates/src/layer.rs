@@ -1,20 +1,22 @@
 //! Changes that have been taken from a cache and that no checkpoint has stored yet.
 
+use std::io::Write;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use slatemill_runs::{Run, Shape, SortBuffer};
+use slatemill_runs::{Merge, Run, RunWriter, Shape, SortBuffer};
 use slatemill_store::Result;
 
 use crate::Config;
 use crate::run::SlateRun;
+use crate::stack::Stack;
 
 /// A layer lives for seconds on local disk, where compressing it would cost more than it saves.
-pub(crate) const LAYER_SHAPE: Shape = Shape { compress: false, ..Shape::SEARCHED };
+pub(crate) const LAYER_SHAPE: Shape = Shape { block_bytes: 1 << 10, compress: false, ..Shape::SEARCHED };
 
-/// It starts as an unsorted copy, which is quick to take, and is sealed into a run by whoever needs that
-/// first: a checkpoint's upload, or its lane before evicting. So while it is unsealed, all its slates are
-/// still in the cache, and reads may pass it by.
+/// It starts as an unsorted copy, which is quick to take, and is sealed into a run at the latest before its
+/// lane evicts anything. So while it is unsealed, all its slates are still in the cache, and reads may pass
+/// it by.
 pub(crate) struct Layer {
     /// Rises with each layer of a lane.
     pub number: u64,
@@ -53,4 +55,22 @@ pub struct Frozen {
     pub(crate) newest: u64,
     /// Oldest first. A slate too large for a run is an error here, which the upload reports.
     pub(crate) layers: Result<Vec<Arc<Layer>>>,
+}
+
+/// Writes the layers of every lane, each given oldest first, as one run.
+pub(crate) fn write_all(
+    lanes: &[&[Arc<Layer>]],
+    config: &Config,
+    out: &mut RunWriter<impl Write>,
+) -> Result<()> {
+    let layers = || lanes.iter().flat_map(|layers| layers.iter().rev());
+    // While the caches hold what changes between checkpoints, no key repeats, and one pass is enough.
+    if lanes.iter().all(|layers| layers.len() <= 1) {
+        let mut changes: Vec<_> = layers().map(|layer| layer.changes.lock()).collect();
+        if layers().all(|layer| layer.sealed().is_none()) {
+            return out.append(&mut Merge::new(changes.iter_mut().map(|changes| changes.sorted()).collect()));
+        }
+    }
+    let sealed = Stack(layers().map(|layer| layer.seal(config)).collect::<Result<_>>()?);
+    sealed.rewrite(config.held(), &config.keep_all(), &config.scratch, out, || Ok(()))
 }

@@ -10,6 +10,7 @@
 
 mod cache;
 mod compaction;
+mod config;
 mod key;
 mod lane;
 mod layer;
@@ -24,10 +25,11 @@ mod stack;
 mod tests;
 mod timers;
 
+pub use config::Config;
 pub use key::{hash, hash_in_first_shard, shard_of};
 pub use lane::Lane;
 pub use layer::Frozen;
 pub use layout::{Layout, Step};
-pub use slates::{Config, Slates};
+pub use slates::Slates;
 pub use snapshot::Snapshot;
 pub use stack::Page;

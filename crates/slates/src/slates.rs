@@ -1,77 +1,27 @@
 //! A worker's slates as a whole: opening them, storing checkpoints, and compacting.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, BufWriter};
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
-use slatemill_runs::{Run, Shape};
-use slatemill_store::{Error, ErrorKind, Location, Object, Result, Stores};
+use slatemill_runs::{Run, RunWriter, Shape};
+use slatemill_store::{Error, ErrorKind, Object, Result};
 use tokio::task::spawn_blocking;
 
-use crate::key::{MAX_SHARDS, MAX_STEPS};
+use crate::layer::write_all;
 use crate::layout::{StoredRun, Version};
-use crate::record::Expiry;
 use crate::run::SlateRun;
 use crate::stack::{Pruning, Stack};
-use crate::{Frozen, Lane, Layout, Step, compaction};
+use crate::{Config, Frozen, Lane, Layout, compaction};
 
 /// One may take minutes, so another keeps down the runs that arrive meanwhile.
 const COMPACTIONS_AT_ONCE: usize = 2;
-
-/// What a worker holds, and where.
-#[derive(Clone)]
-pub struct Config {
-    /// How to reach `folder`.
-    pub stores: Stores,
-    /// What the names of runs are relative to.
-    pub folder: Location,
-    /// A local folder for spills and for copies of runs. Its files have no names, so they die with the worker.
-    pub scratch: PathBuf,
-    /// Every step that keeps slates. Stored slates of any other step are forgotten.
-    pub steps: Vec<Step>,
-    /// How many shards the job has.
-    pub shards: u32,
-    /// The shards of each lane. Each range starts where the one before it ends.
-    pub lanes: Vec<Range<u32>>,
-    /// The memory for cached slates, over all the lanes.
-    pub cache_bytes: usize,
-}
-
-impl Config {
-    fn held(&self) -> Range<u32> {
-        self.lanes.first().map_or(0, |first| first.start)..self.lanes.last().map_or(0, |last| last.end)
-    }
-
-    pub(crate) fn expiry(&self, step: usize, now: i64) -> Expiry {
-        Expiry { ttl: self.steps[step].ttl_ms(), now }
-    }
-
-    pub(crate) fn keep_all(&self) -> Pruning {
-        Pruning { expiry: vec![Expiry::default(); self.steps.len()], tombstones: false }
-    }
-
-    pub(crate) fn adopt(&self, run: Run) -> SlateRun {
-        SlateRun::written(run, self.held(), self.steps.len())
-    }
-
-    fn check(&self, layout: &Layout) -> Result<()> {
-        let adjacent = self.lanes.windows(2).all(|pair| pair[0].end == pair[1].start);
-        let cause = if layout.shards != 0 && layout.shards != self.shards {
-            format!("they are in {} shards, not {}; set shards to what it was", layout.shards, self.shards)
-        } else if self.shards > MAX_SHARDS || self.steps.len() > MAX_STEPS {
-            format!("the limits are {MAX_SHARDS} shards and {MAX_STEPS} steps")
-        } else if !adjacent || self.held().end > self.shards {
-            format!("the lanes {:?} are not one range of the {} shards", self.lanes, self.shards)
-        } else {
-            return Ok(());
-        };
-        Err(ErrorKind::Invalid.at(format_args!("the slates in {}", self.folder), cause))
-    }
-}
+/// In a folder, a smaller run is soon replaced, and compressing it costs more than writing it does.
+const LARGE_RUN_BYTES: u64 = 512 << 20;
 
 /// The handle that stores a worker's checkpoints. Dropping the last clone stops any compaction.
 #[derive(Clone)]
@@ -169,14 +119,11 @@ impl Shared {
     fn upload(self: Arc<Self>, frozen: &[Frozen], name: &str, now: i64) -> Result<Layout> {
         let config = &self.config;
         self.stored.lock().damage.take().map_or(Ok(()), Err)?;
-        let mut layers = Vec::new();
-        for lane in frozen {
-            for layer in lane.layers.as_ref().map_err(Error::clone)?.iter().rev() {
-                layers.push(layer.seal(config)?);
-            }
-        }
-        let run = (!layers.is_empty())
-            .then(|| self.store(&Stack(layers), &config.keep_all(), format!("{name}.run")));
+        let lanes = frozen.iter().map(|lane| lane.layers.as_deref().map_err(Error::clone));
+        let lanes: Vec<_> = lanes.collect::<Result<_>>()?;
+        let changed = lanes.iter().any(|layers| !layers.is_empty());
+        let run =
+            changed.then(|| self.store(format!("{name}.run"), false, |out| write_all(&lanes, config, out)));
         let run = run.transpose()?;
 
         let mut stored = self.stored.lock();
@@ -217,7 +164,11 @@ impl Shared {
     }
 
     fn compact(&self, inputs: &[LiveRun], pruning: &Pruning, name: String) {
-        let merged = self.store(&Stack(inputs.iter().rev().map(|run| &*run.open).collect()), pruning, name);
+        let stack = Stack(inputs.iter().rev().map(|run| &*run.open).collect());
+        let large = stack.0.iter().map(|run| run.weight()).sum::<u64>() >= LARGE_RUN_BYTES;
+        let merged = self.store(name, large, |out| {
+            stack.rewrite(self.config.held(), pruning, &self.config.scratch, out, || self.go_on())
+        });
         let mut stored = self.stored.lock();
         let newest = &inputs[inputs.len() - 1].stored.name;
         stored.compacting.retain(|busy| busy != newest);
@@ -235,12 +186,16 @@ impl Shared {
     }
 
     /// Writes one run to scratch, then to the store. The local copy of a run in S3 serves as its cache.
-    fn store(&self, inputs: &Stack, pruning: &Pruning, name: String) -> Result<LiveRun> {
+    fn store(
+        &self,
+        name: String,
+        large: bool,
+        fill: impl FnOnce(&mut RunWriter<BufWriter<File>>) -> Result<()>,
+    ) -> Result<LiveRun> {
         let Config { stores, folder, scratch, steps, .. } = &self.config;
         let shards = self.config.held();
-        let mut run = Run::temporary(scratch, Shape::SEARCHED, |out| {
-            inputs.rewrite(shards.clone(), pruning, scratch, out, || self.go_on())
-        })?;
+        let shape = Shape { compress: large || folder.as_path().is_none(), ..Shape::SEARCHED };
+        let mut run = Run::temporary(scratch, shape, fill)?;
         self.go_on()?;
         let object = Object::unpinned(folder.join(&name)?, run.source().object().size);
         let mut out = stores.writer(&object.location)?;

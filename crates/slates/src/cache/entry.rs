@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use slatemill_runs::memory::prefetch;
+use slatemill_runs::memory::{prefer_huge_pages, prefetch};
 
 use crate::key::Key;
 
@@ -47,6 +47,16 @@ impl Entries {
 
     pub fn bytes(&self) -> usize {
         self.0.len()
+    }
+
+    /// Moves, once, to an allocation of `bytes` on huge pages. Only what is used of it takes memory.
+    pub fn settle(&mut self, bytes: usize) {
+        if self.0.capacity() < bytes {
+            let mut roomy = Vec::with_capacity(bytes);
+            prefer_huge_pages(&mut roomy);
+            roomy.extend_from_slice(&self.0);
+            self.0 = roomy;
+        }
     }
 
     /// Appends an unread entry.

@@ -1,6 +1,8 @@
 //! From a hash to an entry, by open addressing. Unlike a library's table, it lets a batch ask for its
 //! entries ahead of time.
 
+use slatemill_runs::memory::zeroed;
+
 use super::entry::At;
 
 #[derive(Clone, Copy, Default)]
@@ -43,7 +45,7 @@ impl Index {
     #[inline]
     pub fn insert(&mut self, hash: u32, at: At) {
         if self.used * 8 >= self.cells.len() * 5 {
-            let doubled = vec![Cell::default(); self.cells.len() * 2];
+            let doubled = zeroed(self.cells.len() * 2);
             for cell in std::mem::replace(&mut self.cells, doubled).into_iter().filter(|cell| cell.at != 0) {
                 self.place(cell);
             }

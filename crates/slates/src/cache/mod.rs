@@ -11,6 +11,8 @@ use crate::key::Key;
 const PREFETCHED: usize = 32;
 /// Well within what an entry's position can express.
 const MOST_BYTES: usize = 4 << 30;
+/// Up to this size a cache stays on small pages, so that a small job takes little memory.
+const SMALL_BYTES: usize = 1 << 20;
 
 pub(crate) struct Cache {
     budget: usize,
@@ -58,6 +60,10 @@ impl Cache {
     ) {
         self.batch.clear();
         slots.clear();
+        if self.entries.bytes() > SMALL_BYTES {
+            // The last batch before an eviction may pass the budget.
+            self.entries.settle(self.budget + self.budget / 4);
+        }
         let salt = (step as u32).wrapping_mul(0x9e37_79b9);
         for first in (0..count).step_by(PREFETCHED) {
             let keys = (first..count.min(first + PREFETCHED)).map(&key_at);

@@ -2,7 +2,7 @@ use slatemill_store::ErrorKind;
 
 use super::minio::{BUCKET, Minio};
 use super::*;
-use crate::compaction::MOST_RUNS;
+use crate::compaction::{MOST_RUNS, WORTHWHILE};
 
 const ALL: &[u32] = &[0, SHARDS];
 
@@ -104,7 +104,8 @@ fn runs_and_bytes_level_off_as_slates_are_deleted_or_expire() {
         (0..2).for_each(|step| set(&mut worker.lanes[0], step, round * 100..(round + 1) * 100, true, now));
         let layout = job.checkpoint(&mut worker, now);
         assert!(layout.objects().count() <= MOST_RUNS + 1);
-        assert!(stored_bytes(&layout) <= 6 * *round_bytes.get_or_insert(stored_bytes(&layout)));
+        let round_bytes = *round_bytes.get_or_insert(stored_bytes(&layout));
+        assert!(stored_bytes(&layout) <= (WORTHWHILE as u64 + 2) * round_bytes);
         worker.await_compactions();
     }
 }
