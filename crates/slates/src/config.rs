@@ -1,0 +1,62 @@
+use std::ops::Range;
+use std::path::PathBuf;
+
+use slatemill_runs::Run;
+use slatemill_store::{ErrorKind, Location, Result, Stores};
+
+use crate::key::{MAX_SHARDS, MAX_STEPS};
+use crate::record::Expiry;
+use crate::run::SlateRun;
+use crate::stack::Pruning;
+use crate::{Layout, Step};
+
+/// What a worker holds, and where.
+#[derive(Clone)]
+pub struct Config {
+    /// How to reach `folder`.
+    pub stores: Stores,
+    /// What the names of runs are relative to.
+    pub folder: Location,
+    /// A local folder for spills and for copies of runs. Its files have no names, so they die with the worker.
+    pub scratch: PathBuf,
+    /// Every step that keeps slates. Stored slates of any other step are forgotten.
+    pub steps: Vec<Step>,
+    /// How many shards the job has.
+    pub shards: u32,
+    /// The shards of each lane. Each range starts where the one before it ends.
+    pub lanes: Vec<Range<u32>>,
+    /// The memory for cached slates, over all the lanes.
+    pub cache_bytes: usize,
+}
+
+impl Config {
+    pub(crate) fn held(&self) -> Range<u32> {
+        self.lanes.first().map_or(0, |first| first.start)..self.lanes.last().map_or(0, |last| last.end)
+    }
+
+    pub(crate) fn expiry(&self, step: usize, now: i64) -> Expiry {
+        Expiry { ttl: self.steps[step].ttl_ms(), now }
+    }
+
+    pub(crate) fn keep_all(&self) -> Pruning {
+        Pruning { expiry: vec![Expiry::default(); self.steps.len()], tombstones: false }
+    }
+
+    pub(crate) fn adopt(&self, run: Run) -> SlateRun {
+        SlateRun::written(run, self.held(), self.steps.len())
+    }
+
+    pub(crate) fn check(&self, layout: &Layout) -> Result<()> {
+        let adjacent = self.lanes.windows(2).all(|pair| pair[0].end == pair[1].start);
+        let cause = if layout.shards != 0 && layout.shards != self.shards {
+            format!("they are in {} shards, not {}; set shards to what it was", layout.shards, self.shards)
+        } else if self.shards > MAX_SHARDS || self.steps.len() > MAX_STEPS {
+            format!("the limits are {MAX_SHARDS} shards and {MAX_STEPS} steps")
+        } else if !adjacent || self.held().end > self.shards {
+            format!("the lanes {:?} are not one range of the {} shards", self.lanes, self.shards)
+        } else {
+            return Ok(());
+        };
+        Err(ErrorKind::Invalid.at(format_args!("the slates in {}", self.folder), cause))
+    }
+}
