@@ -25,7 +25,7 @@ rules:
     verbs: [list, watch, create, delete]
   - apiGroups: [""]
     resources: [services]
-    verbs: [create, patch, delete]
+    verbs: [get, create, delete]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
