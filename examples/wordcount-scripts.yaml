@@ -17,7 +17,7 @@ spec:
 
       for line in sys.stdin:
           for word in re.findall(r"[^\W\d_]+", line):
-              print(word, 1, sep="\t")
+              print(f"{word}\t1")
     reduce.py: |
       import sys
       from itertools import groupby
@@ -25,4 +25,4 @@ spec:
       # Lines arrive sorted, so one word's are together.
       pairs = (line.split("\t") for line in sys.stdin)
       for word, group in groupby(pairs, key=lambda pair: pair[0]):
-          print(word, sum(int(count) for _, count in group), sep="\t")
+          print(f"{word}\t{sum(int(count) for _, count in group)}")

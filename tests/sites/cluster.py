@@ -130,6 +130,10 @@ class ClusterJob(Job):
         events = self.api.get(path, fieldSelector=f"involvedObject.uid={self.uid}")["items"]
         return "".join(f"{event['reason']}: {event.get('message', '')}\n" for event in events)
 
+    def log(self, worker: str) -> str:
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{worker}/log?container=worker"
+        return self.api.request("GET", path) or ""
+
     def url(self, worker: str | None = None) -> str:
         pod = worker or self.until(self.workers, "a worker ran")[0]
         words = ["kubectl", "--namespace", self.namespace, "port-forward", pod, f":{STREAM_PORT}"]
@@ -148,9 +152,8 @@ class ClusterJob(Job):
         for pod in self.pods():
             name = pod["metadata"]["name"]
             found.append(f"{name}: {pod['status']['phase']}")
-            log = f"/api/v1/namespaces/{self.namespace}/pods/{name}/log"
             with suppress(RuntimeError):
-                found.append(self.api.request("GET", f"{log}?container=worker&tailLines=40") or "")
+                found.append(self.log(name)[-4000:])
         return "\n".join(found)
 
     def close(self) -> None:

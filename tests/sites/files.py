@@ -1,5 +1,6 @@
 """A data root: a folder or a bucket. Paths are relative to it."""
 
+import posixpath
 import uuid
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -21,6 +22,10 @@ class Files(ABC):
     def write(self, path: str, data: bytes | str) -> None:
         self.put(path, data.encode() if isinstance(data, str) else data)
 
+    def visible(self, folder: str) -> list[str]:
+        """Without the hidden files that stand for uncompleted uploads in a local folder."""
+        return [name for name in self.names(folder) if not name.startswith(".slatemill-upload-")]
+
     def copy_in(self, source: Path, folder: str, pattern: str = "**/*") -> None:
         for file in filter(Path.is_file, source.glob(pattern)):
             self.put(f"{folder}/{file.relative_to(source)}", file.read_bytes())
@@ -29,7 +34,8 @@ class Files(ABC):
         """The output of a batch job, which must be whole."""
         names = self.names(folder)
         assert "_SUCCESS" in names, f"{folder} holds {names}"
-        return {name: self.read(f"{folder}/{name}") for name in names if name != "_SUCCESS"}
+        names.remove("_SUCCESS")
+        return {name: self.read(posixpath.join(folder, name)) for name in names}
 
     def lines(self, folder: str) -> list[bytes]:
         """The lines of a batch job's parts in order, without their ends."""
@@ -74,7 +80,7 @@ class Bucket(Files):
         return bytes(self.s3.get_object(Bucket=self.name, Key=path)["Body"].read())
 
     def names(self, folder: str) -> list[str]:
-        prefix = f"{folder.rstrip('/')}/".lstrip("/")
+        prefix = posixpath.join(folder, "")
         pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=prefix)
         keys = (entry["Key"] for page in pages for entry in page.get("Contents", []))
         return sorted(key.removeprefix(prefix) for key in keys)

@@ -36,6 +36,8 @@ class LocalSite(Site):
         self.env = {name: value for name, value in os.environ.items() if "AWS_" not in name}
         self.env |= {"AWS_EC2_METADATA_DISABLED": "true", "TMPDIR": str(home)}
         self.env |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
+        # It would cost a script a system call for every line.
+        self.env.pop("PYTHONUNBUFFERED", None)
         self.arguments: list[str] = []
         """Added to every `slatemill run`."""
 

@@ -66,8 +66,8 @@ def test_output_is_the_same_after_a_kill_a_pause_and_an_operator_crash(cluster):
     job.signal_coordinator(SIGSTOP)
     try:
         cluster.mark("go")
-        run = f"{late['task']}.{late['attempt']}"
-        wait_for(lambda: any(run in name for name in cluster.files.names("_slatemill")), run)
+        done = f"done attempt={late['task']}.{late['attempt']}"
+        wait_for(lambda: done in job.log(late["holder"]), done)
         job.signal(late["holder"], SIGSTOP)
     finally:
         job.restart_coordinator()
@@ -108,7 +108,7 @@ def test_a_stopped_run_resumes_without_repeating_finished_tasks(local, stop):
     job.until(lambda: local.marks("ran.reduce"), "a reduce began")
     job.signal_coordinator(stop)
     wait_for(lambda: not job.processes(), "the end of the run's workers and their scripts")
-    assert local.files.names("out") == []
+    assert local.files.visible("out") == []
     local.mark("go")
     job.restart_coordinator()
     job.succeeded()

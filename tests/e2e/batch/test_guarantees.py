@@ -88,7 +88,7 @@ def test_no_output_shows_before_the_job_is_done(site):
         lambda: job.status().get("tasks", {}).get("reduce", {}).get("done") == "0-1",
         "two of the three reduces had committed",
     )
-    assert site.files.names("out") == []
+    assert site.files.visible("out") == []
     site.mark("go")
     job.until(lambda: "_SUCCESS" in site.files.names("out"), "_SUCCESS showed")
     assert_counted(site, texts)

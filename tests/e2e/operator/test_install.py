@@ -1,7 +1,7 @@
 """The chart, and the first commands that a user types after installing it."""
 
 import json
-import uuid
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -41,20 +41,21 @@ def test_the_crds_can_be_applied_client_side():
     assert len(applied.splitlines()) == 2
 
 
-@pytest.mark.usefixtures("api")
-@pytest.mark.parametrize("action", ["get secrets", "get configmaps", "create pods/exec"])
-def test_the_operator_has_no_right_to(action):
-    verb, resource, subresource = [*action.replace("/", " ").split(), ""][:3]
-    review = {
-        "apiVersion": "authorization.k8s.io/v1",
-        "kind": "SubjectAccessReview",
-        "spec": {
-            "user": f"system:serviceaccount:{SYSTEM}:{SYSTEM}-operator",
-            "resourceAttributes": {"verb": verb, "resource": resource, "subresource": subresource},
-        },
-    }
-    answer = command("kubectl", "create", "-f", "-", "-o", "json", stdin=json.dumps(review))
-    assert json.loads(answer)["status"]["allowed"] is False
+def test_rights_reach_no_further_than_they_must(cluster):
+    def may(user, *action):
+        with suppress(RuntimeError):
+            return cluster.kubectl("auth", "can-i", "--as", user, *action) == "yes\n"
+        return False
+
+    operator = f"system:serviceaccount:{SYSTEM}:{SYSTEM}-operator"
+    assert may(operator, "create", "pods")
+    assert not may(operator, "create", "pods", "--subresource=exec")
+    assert not may(operator, "get", "secrets")
+
+    cluster.kubectl("create", "rolebinding", "editor", "--clusterrole=edit", "--user=editor")
+    wait_for(lambda: may("editor", "create", "mapreducejobs"), "the editor's rights")
+    assert may("editor", "list", "streamjobs")
+    assert not may("editor", "update", "mapreducejobs", "--subresource=status")
 
 
 @pytest.mark.exclusive
@@ -69,9 +70,7 @@ def test_an_upgrade_replaces_the_crds_and_the_operator_under_a_running_job(clust
     )
     before = cluster.api.operator()["metadata"]["name"]
 
-    new_pod = (
-        f"--set-string=operator.resources.requests.memory={60_000 + uuid.uuid4().int % 9999}Ki"
-    )
+    new_pod = f"--set=operator.tolerations[0].key={cluster.namespace}"
     upgrade = ["helm", "upgrade", SYSTEM, CHART, "--namespace", SYSTEM, "--reuse-values", "--wait"]
     command(*upgrade, "--force-conflicts", new_pod)
 

@@ -45,15 +45,19 @@ build_image() {
   buildah build --quiet --layers --pull-never --isolation chroot --build-arg "BASE=$BASE_IMAGE" "$@" >/dev/null
 }
 
-# Sends each node only the layers that it lacks: after a rebuild, that is the binary alone.
+# The first call's layers, the big ones, are kept and never exported again, and a node is sent only
+# those that it lacks. So a rebuild costs the binary alone.
 load_images() {
-  local layout=$STATE/oci image n
-  rm -f "$layout/index.json"
+  local layout=$STATE/oci kept=$STATE/first-blobs image n
+  rm -rf "$layout"
+  mkdir "$layout"
+  [[ ! -d $kept ]] || cp --archive --link "$kept" "$layout/blobs"
   for image; do buildah push --quiet --disable-compression "$image" "oci:$layout:$image"; done
   for n in "${NODES[@]}"; do
     node_ctr "$n" content ls --quiet | sed 's|^sha256:|blobs/sha256/|' >"$STATE/present"
     tar -C "$layout" --exclude-from "$STATE/present" -c oci-layout index.json blobs |
       node_ctr "$n" images import - >/dev/null
   done
+  [[ -d $kept ]] || mv "$layout/blobs" "$kept"
   rm -r "$layout"
 }
