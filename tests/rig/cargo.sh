@@ -15,7 +15,9 @@ binaries_folder() {
   echo "${SLATEMILL_BIN:-$(cd "$REPO" && realpath -m "${CARGO_TARGET_DIR:-target}")/$(rustc --print host-tuple)/release}"
 }
 
+# SLATEMILL_BIN names a folder of binaries that are already built.
 build_binaries() {
+  [[ -z ${SLATEMILL_BIN:-} ]] || return 0
   use_static_build
   (cd "$REPO" && cargo build --release --workspace --locked)
 }
