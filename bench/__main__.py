@@ -1,6 +1,7 @@
 """Runs Slatemill beside other engines on the same data, checks every answer, and prints ratios.
 
-With no benchmark named it runs the local ones. The others need `tests/cluster up` first.
+With no benchmark named it runs those that have peers. The groups `cluster` and `minio` need
+`tests/cluster up` first.
 """
 
 import argparse
@@ -8,9 +9,26 @@ import os
 import sys
 from pathlib import Path
 
-from bench import cluster
+from bench import buckets, cluster, growth
+from bench.figures import Benchmark, report
+from bench.live import idle, post_latency
+from bench.many_slates import many_slates
 from bench.race import Rules, race
 from bench.works import PEERS, WORKS
+
+STREAMS: dict[str, Benchmark] = {
+    "post-latency": post_latency,
+    "many-slates": many_slates,
+    "idle": idle,
+}
+TARGETS = buckets.ON_CLUSTER | buckets.FAR_STORE | growth.BENCHMARKS | STREAMS
+GROUPS = {
+    "cluster": list(cluster.BENCHMARKS),
+    "minio": list(buckets.ON_CLUSTER),
+    "far": list(buckets.FAR_STORE),
+    "growth": list(growth.BENCHMARKS),
+    "streams": list(STREAMS),
+}
 
 
 def peer_list(text: str) -> list[str]:
@@ -21,18 +39,17 @@ def peer_list(text: str) -> list[str]:
 
 
 def main() -> None:
-    cache, known = Path(os.environ["SLATEMILL_CACHE"]), [*WORKS, *cluster.BENCHMARKS]
+    cache, known = Path(os.environ["SLATEMILL_CACHE"]), [*WORKS, *cluster.BENCHMARKS, *TARGETS]
     parser = argparse.ArgumentParser("bench/run", description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", metavar="BENCHMARK", help=f"{', '.join(known)}; or `cluster`")
+    add("names", nargs="*", metavar="BENCHMARK", help=", ".join([*known, *GROUPS]))
     add("--peers", type=peer_list, default="all", help=f"all (default), none, or {','.join(PEERS)}")
     add("--data", type=Path, default=cache / "data", help="where inputs are generated and kept")
     add("--scale", type=float, default=1.0, help="a factor on each input's size, and on job counts")
     add("--runs", type=int, default=3, help="the median is shown; a run over 60 s is not repeated")
     add("--workers", type=int, help="of a local run; default: the job's own")
     args = parser.parse_args()
-    groups = {"cluster": list(cluster.BENCHMARKS)}
-    names = [name for given in args.names or WORKS for name in groups.get(given, [given])]
+    names = [name for given in args.names or WORKS for name in GROUPS.get(given, [given])]
     if not set(names) <= set(known):
         parser.error(f"the benchmarks are {', '.join(known)}")
     if args.scale <= 0 or args.runs < 1:
@@ -43,6 +60,7 @@ def main() -> None:
     rules = Rules(cache, args.data.resolve(), args.scale, args.runs, args.workers, args.peers)
     print(f"{len(os.sched_getaffinity(0))} cores, scale {args.scale:g}")
     wrong = [name for name in names if name in WORKS and not race(name, rules)]
+    wrong += [name for name in names if name in TARGETS and not report(name, TARGETS[name], rules)]
     if on_cluster := [name for name in names if name in cluster.BENCHMARKS]:
         cluster.run(on_cluster, args.runs, args.scale)
     if wrong:
