@@ -47,7 +47,7 @@ pub struct CommonSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub after: Vec<String>,
-    /// How long a worker may stay silent before its work is given to another. At least 1s.
+    /// How long a worker may stay silent before its work is given to another. From 1s to 1h.
     #[serde(default = "default_lease_duration")]
     pub lease_duration: Duration,
     /// When true, the job frees its pods and keeps its progress.
@@ -110,6 +110,11 @@ pub struct Storage {
 }
 
 impl CommonSpec {
+    /// `leaseDuration`, within its bounds even in a spec that is refused for leaving them.
+    pub fn lease_term(&self) -> std::time::Duration {
+        self.lease_duration.clamp(Duration::from_secs(1), Duration::from_secs(3600)).0
+    }
+
     /// `podTemplate`, parsed. The API server does not check it, so a misspelt field is caught here.
     pub fn parsed_pod_template(&self) -> Result<PodTemplateSpec, Problem> {
         let mut unknown = None;
@@ -124,8 +129,8 @@ impl CommonSpec {
 
     pub(crate) fn problems(&self) -> Vec<Problem> {
         let mut problems = Vec::from_iter(self.parsed_pod_template().err());
-        if self.lease_duration < Duration::from_secs(1) {
-            problems.push(Problem::new("spec.leaseDuration", "must be at least 1s"));
+        if self.lease_duration.0 != self.lease_term() {
+            problems.push(Problem::new("spec.leaseDuration", "must be from 1s to 1h"));
         }
         for name in self.files.keys() {
             if name.is_empty()

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::PostParams;
 use kube::{Api, Resource, ResourceExt};
 use slatemill_control::{Handle, Happening, Snapshot};
-use slatemill_coordinator::{Cause, Severity, Surroundings};
+use slatemill_coordinator::{Cause, JOB_UID_LABEL, Severity, Surroundings};
 use slatemill_crds::Job;
 use tokio::sync::{Notify, watch};
 
@@ -146,7 +146,8 @@ impl<K: Kind> Controller<K> {
     async fn keep_pods(&mut self, wanted: u32, now: Timestamp) -> kube::Result<bool> {
         let pods = api::<Pod>(&self.context, &self.job);
         let model = pod::worker(&self.job, K::http(&self.job).as_ref(), &self.context.config);
-        let plan = self.fleet.plan(wanted, model.as_ref().ok(), now);
+        let plan =
+            self.fleet.plan(wanted, model.as_ref().ok(), &self.context.directory.heard(&self.uid), now);
         for pod in &plan.delete {
             delete(&pods, pod).await?;
             self.fleet.deleted(pod);
@@ -155,7 +156,6 @@ impl<K: Kind> Controller<K> {
             self.refused = None;
         } else if self.refused.as_ref().is_none_or(|(_, when)| *when + REFUSAL_DELAY <= now) {
             self.refused = self.create(&pods, model, plan.create).await.err().map(|cause| (cause, now));
-            self.context.directory.set_pods(&self.uid, self.fleet.uids());
         }
         let workers = self.fleet.kept();
         let refused = self.refused.as_ref().filter(|_| workers == 0).map(|(cause, _)| cause.clone());
@@ -172,6 +172,7 @@ impl<K: Kind> Controller<K> {
                 .await
                 .map_err(|error| failed_create("a pod", &error))?;
             self.fleet.created(pod, Timestamp::now());
+            self.context.directory.set_pods(&self.uid, self.fleet.uids());
         }
         Ok(())
     }
@@ -201,7 +202,9 @@ impl<K: Kind> Controller<K> {
 
 fn pods_of(context: &Context, job: &impl Job) -> Vec<Arc<Pod>> {
     let (uid, mut pods) = (job.uid().unwrap_or_default(), context.pods.state());
-    pods.retain(|pod| is_owned(&**pod, &uid) && pod.metadata.namespace == job.meta().namespace);
+    pods.retain(|pod| {
+        pod.labels().get(JOB_UID_LABEL) == Some(&uid) && pod.metadata.namespace == job.meta().namespace
+    });
     pods
 }
 

@@ -18,6 +18,8 @@ struct Entry {
     facts: Facts,
     /// The UIDs of its pods, once its controller has counted them.
     pods: Option<HashSet<String>>,
+    /// The UIDs of those that have called.
+    heard: HashSet<String>,
     bell: Arc<Notify>,
 }
 
@@ -96,13 +98,24 @@ impl Directory {
 
     pub fn set_pods(&self, uid: &str, pods: HashSet<String>) {
         if let Some(entry) = self.0.lock().get_mut(uid) {
+            entry.heard.retain(|pod| pods.contains(pod));
             entry.pods = Some(pods);
         }
     }
 
-    /// Whether a pod is one of a job's workers; `None` when that is not known.
-    pub fn employs(&self, uid: &str, pod_uid: &str) -> Option<bool> {
-        Some(self.0.lock().get(uid)?.pods.as_ref()?.contains(pod_uid))
+    pub fn heard(&self, uid: &str) -> HashSet<String> {
+        self.0.lock().get(uid).map(|entry| entry.heard.clone()).unwrap_or_default()
+    }
+
+    /// Whether a pod that calls is one of a job's workers; `None` when that is not known.
+    pub fn admit(&self, uid: &str, pod_uid: &str) -> Option<bool> {
+        let mut entries = self.0.lock();
+        let entry = entries.get_mut(uid)?;
+        let is_worker = entry.pods.as_ref()?.contains(pod_uid);
+        if is_worker && entry.heard.insert(pod_uid.into()) {
+            entry.bell.notify_one();
+        }
+        Some(is_worker)
     }
 }
 

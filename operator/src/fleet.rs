@@ -17,6 +17,8 @@ use crate::pod::TEMPLATE;
 const WATCH_LAG: Duration = Duration::from_secs(30);
 /// How long a death counts towards the delay before the next pod, and a silent worker against its node.
 const GRUDGE: Duration = Duration::from_secs(60);
+/// How long a pod may run without calling the operator before that is reported.
+const FIRST_CALL: Duration = Duration::from_secs(12);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -34,6 +36,27 @@ struct Member {
     unseen_until: Option<Timestamp>,
     fate: Fate,
     mourned: bool,
+    /// When it was first seen to run.
+    running_since: Option<Timestamp>,
+}
+
+impl Member {
+    /// A pod counts as running only once its worker has called.
+    fn health(&mut self, heard: &HashSet<String>, now: Timestamp) -> Health {
+        match health::of(&self.pod, now) {
+            Health::Running if self.pod.uid().is_none_or(|uid| !heard.contains(&uid)) => {
+                if now < *self.running_since.get_or_insert(now) + FIRST_CALL {
+                    return Health::Starting;
+                }
+                let message = format!(
+                    "pod {} runs but has not reached the operator; see its log, and check network policies and the image's entrypoint",
+                    self.pod.name_any()
+                );
+                Health::Stuck(Cause::new("WorkerUnheard", message))
+            }
+            health => health,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,8 +84,9 @@ impl Fleet {
         let mut lost = Vec::new();
         for pod in pods {
             let id = WorkerId(pod.name_any());
-            let (mut fate, mut mourned) =
-                before.remove(&id).map_or((Fate::Kept, false), |old| (old.fate, old.mourned));
+            let (mut fate, mut mourned, running_since) = before
+                .remove(&id)
+                .map_or((Fate::Kept, false, None), |old| (old.fate, old.mourned, old.running_since));
             if pod.metadata.deletion_timestamp.is_some() {
                 fate = Fate::Deleted;
             }
@@ -74,7 +98,7 @@ impl Fleet {
                 mourned = true;
                 lost.push((id.clone(), loss));
             }
-            self.members.insert(id, Member { pod, unseen_until: None, fate, mourned });
+            self.members.insert(id, Member { pod, unseen_until: None, fate, mourned, running_since });
         }
         for (id, member) in before {
             if member.unseen_until.is_some_and(|until| now < until) {
@@ -93,6 +117,7 @@ impl Fleet {
             pod: Arc::new(pod),
             unseen_until: Some(now + WATCH_LAG),
             fate: Fate::Kept,
+            running_since: None,
             mourned: false,
         };
         self.members.insert(WorkerId(member.pod.name_any()), member);
@@ -114,14 +139,21 @@ impl Fleet {
     }
 
     /// Plans for `wanted` pods like `model`. With no model, the pods that exist are not judged by their spec.
-    pub fn plan(&mut self, wanted: u32, model: Option<&Pod>, now: Timestamp) -> Plan {
+    /// `heard` has the UIDs of those that have called the operator.
+    pub fn plan(
+        &mut self,
+        wanted: u32,
+        model: Option<&Pod>,
+        heard: &HashSet<String>,
+        now: Timestamp,
+    ) -> Plan {
         let template = |pod: &Pod| pod.annotations().get(TEMPLATE).cloned();
         let mut kept = Vec::new();
         for member in self.members.values_mut().filter(|member| member.fate == Fate::Kept) {
             if model.is_some_and(|model| template(model) != template(&member.pod)) {
                 member.fate = Fate::Doomed;
             } else {
-                kept.push((health::of(&member.pod, now), member));
+                kept.push((member.health(heard, now), member));
             }
         }
         kept.sort_by_key(|(health, member)| (*health != Health::Running, member.pod.creation_timestamp()));

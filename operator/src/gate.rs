@@ -75,7 +75,7 @@ impl TokenGate {
 impl Gate for TokenGate {
     async fn admit(&self, uid: &str, token: &str, _claimed: &str) -> Result<WorkerId, Denied> {
         let caller = self.identify(token).await?;
-        match self.context.directory.employs(uid, &caller.pod_uid) {
+        match self.context.directory.admit(uid, &caller.pod_uid) {
             Some(true) => Ok(WorkerId(caller.pod_name)),
             Some(false) => Err(Denied::Stranger),
             None => Err(Denied::Later("the job is not known".into())),

@@ -47,6 +47,10 @@ pub fn worker<J: Job>(job: &J, http: Option<&Http>, config: &Config) -> Result<P
     let mut pod = Pod { metadata, spec: Some(spec), status: None };
     let hash = xxhash_rust::xxh3::xxh3_64(json!(pod).to_string().as_bytes());
     pod.annotations_mut().insert(TEMPLATE.into(), format!("{hash:016x}"));
+    // Under `--cascade=foreground` the garbage collector would delete an owned pod before it could clean up.
+    if job.finalizers().iter().any(|finalizer| finalizer == "foregroundDeletion") {
+        pod.metadata.owner_references = None;
+    }
     Ok(pod)
 }
 

@@ -1,5 +1,6 @@
 //! The operator's decisions, from resources as the API server would give them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,8 +33,14 @@ fn built(name: &str, mut spec: Value) -> Value {
 }
 
 fn pod(name: &str, status: Value) -> Arc<Pod> {
-    serde_json::from_value(json!({"metadata": {"name": name}, "spec": {"nodeName": "n1"}, "status": status}))
-        .unwrap()
+    serde_json::from_value(
+        json!({"metadata": {"name": name, "uid": name}, "spec": {"nodeName": "n1"}, "status": status}),
+    )
+    .unwrap()
+}
+
+fn heard() -> HashSet<String> {
+    ["b".into(), "c".into()].into()
 }
 
 fn worker_is(state: Value) -> Value {
@@ -92,7 +99,7 @@ fn a_pod_that_the_watch_has_not_shown_yet_is_not_created_twice() {
     let mut fleet = Fleet::default();
     fleet.created((*pod("a", json!({}))).clone(), NOW);
     assert!(fleet.observe(Vec::new(), NOW).is_empty());
-    assert_eq!(fleet.plan(2, None, NOW).create, 1);
+    assert_eq!(fleet.plan(2, None, &heard(), NOW).create, 1);
 }
 
 #[test]
@@ -103,9 +110,12 @@ fn a_dismissed_pod_is_replaced_elsewhere_without_waiting_and_surplus_spares_runn
     let doomed = |plan: crate::fleet::Plan| {
         (plan.delete.iter().map(|pod| pod.name_any()).collect::<String>(), plan.create)
     };
-    assert_eq!(doomed(fleet.plan(2, None, NOW)), ("a".into(), 0));
+    assert_eq!(doomed(fleet.plan(2, None, &heard(), NOW)), ("a".into(), 0));
     fleet.dismiss(&WorkerId("b".into()), NOW);
-    assert_eq!((doomed(fleet.plan(2, None, NOW)), fleet.suspect_nodes()), (("ab".into(), 1), vec!["n1"]));
+    assert_eq!(
+        (doomed(fleet.plan(2, None, &heard(), NOW)), fleet.suspect_nodes()),
+        (("ab".into(), 1), vec!["n1"])
+    );
 }
 
 #[test]
@@ -113,8 +123,16 @@ fn pods_that_keep_dying_are_replaced_ever_more_slowly() {
     let mut fleet = Fleet::default();
     let creates = ["a", "b", "c"].map(|name| {
         assert_eq!(fleet.observe(vec![pod(name, json!({"phase": "Failed"}))], NOW).len(), 1);
-        fleet.plan(1, None, NOW).create
+        fleet.plan(1, None, &heard(), NOW).create
     });
     assert_eq!(creates, [1, 1, 0]);
-    assert_eq!(fleet.plan(1, None, NOW + Duration::from_secs(1)).create, 1);
+    assert_eq!(fleet.plan(1, None, &heard(), NOW + Duration::from_secs(1)).create, 1);
+}
+
+#[test]
+fn a_pod_that_runs_but_never_calls_is_an_obstacle() {
+    let mut fleet = Fleet::default();
+    fleet.observe(vec![pod("a", worker_is(json!({"running": {}})))], NOW);
+    let mut obstacle = |seconds| fleet.plan(1, None, &heard(), NOW + Duration::from_secs(seconds)).obstacle;
+    assert_eq!((obstacle(0), obstacle(12).unwrap().reason.as_str()), (None, "WorkerUnheard"));
 }

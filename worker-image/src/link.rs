@@ -1,7 +1,7 @@
 //! Calls to the coordinator, over HTTP.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::{Client, RequestBuilder};
@@ -13,6 +13,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// An operator whose node has died closes no connection. This is how soon that is noticed, well within the term that
 /// the next operator gives every lease.
 const DEAD_PEER: Duration = Duration::from_secs(3);
+/// How long a refusal must last to be believed. A token review can fail in passing, as if the token were bad.
+const DOUBT: Duration = Duration::from_secs(3);
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(20))
     .with_max_delay(Duration::from_millis(300))
@@ -56,10 +58,13 @@ impl HttpLink {
         &self,
         request: impl Fn() -> RequestBuilder,
     ) -> Result<Reply, LinkError> {
-        let mut warned = false;
+        let (mut warned, mut first_refusal) = (false, None);
         let reply = (|| self.send(request()))
             .retry(BACKOFF)
-            .when(|fault| matches!(fault, Fault::Passing(_)))
+            .when(|fault| {
+                matches!(fault, Fault::Passing(_))
+                    || first_refusal.get_or_insert_with(Instant::now).elapsed() < DOUBT
+            })
             .notify(|(Fault::Passing(cause) | Fault::Lasting(cause)), _| {
                 if !std::mem::replace(&mut warned, true) {
                     tracing::warn!(cause, "waiting for the coordinator");

@@ -14,8 +14,8 @@ const MIB: usize = 1 << 20;
 const DEFAULT_MEMORY: usize = 640 * MIB;
 /// ...unless there are so many threads that this much for each comes to more.
 const DEFAULT_THREAD_MEMORY: usize = 96 * MIB;
-/// A thread with less than this would do little but spill, so there are fewer threads instead.
-const LEAST_THREAD_MEMORY: usize = 24 * MIB;
+/// A thread with less than this has no room beside its transfers, so there are fewer threads instead.
+const LEAST_THREAD_MEMORY: usize = 64 * MIB;
 
 fn variable<T: FromStr>(name: &'static str) -> Result<T, Error> {
     std::env::var(name).ok().and_then(|text| text.parse().ok()).ok_or(Error::Variable(name))
@@ -91,7 +91,7 @@ mod tests {
         };
         assert_eq!(budget(2, usize::MAX, 2, json!({})), (1, 320));
         assert_eq!(budget(16, usize::MAX, 1, json!({})), (16, 1536));
-        assert_eq!(budget(64, 128 * MIB, 1, json!({})), (2, 57), "a limit set by a LimitRange");
+        assert_eq!(budget(64, 128 * MIB, 1, json!({})), (1, 57), "a limit set by a LimitRange");
         assert_eq!(
             budget(64, usize::MAX, 1, json!({"limits": {"cpu": "2500m"}, "requests": {"memory": "1Gi"}})),
             (3, 595)

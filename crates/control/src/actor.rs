@@ -73,7 +73,7 @@ impl<C: Coordinator, S: StatusStore<C::Job>> Actor<C, S> {
             }
             // While a slow store or a paused process held this actor up, no worker could be heard. Their silence
             // means nothing, so every lease starts a new term.
-            let patience = self.job.common().lease_duration.0.max(Duration::from_secs(1)) / 2;
+            let patience = self.job.common().lease_term() / 2;
             if std::mem::take(&mut overslept).max(began.elapsed()) > patience {
                 tracing::warn!("the coordinator was held up; renewing every lease");
                 self.resume();

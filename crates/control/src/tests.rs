@@ -39,7 +39,8 @@ impl Rig {
             json!({"input": {"paths": ["in"]}, "map": {"builtin": "words"}, "output": {"path": "out"}});
         let job: MapReduceJob = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
         let (store, mut saves) = mpsc::unbounded_channel();
-        let actor = spawn(job.clone(), Surroundings::default(), MockStore(store));
+        let actor =
+            spawn(job.clone(), Surroundings { workers: 2, ..Surroundings::default() }, MockStore(store));
         saves.recv().await.unwrap().1.send(Saved::Stored).unwrap();
         Self { job, actor, saves }
     }

@@ -11,4 +11,4 @@ mod summary;
 pub use batch::BatchCoordinator;
 pub use machine::{Cause, Coordinator, Demand, Effect, Input, Loss, Severity, Surroundings, Ticket};
 pub use order::Prerequisite;
-pub use summary::{JOB_UID_LABEL, MAX_COUNTERS, STORE_REFUSED, STORE_UNAVAILABLE, clip_to};
+pub use summary::{JOB_UID_LABEL, MAX_COUNTERS, STORE_REFUSED, STORE_UNAVAILABLE, WORKER_CRASHED, clip_to};

@@ -14,6 +14,9 @@ pub const STORE_UNAVAILABLE: &str = "StoreUnavailable";
 /// The reason of `Stalled` when the store refuses the credentials or has no such bucket.
 pub const STORE_REFUSED: &str = "StoreRefused";
 
+/// The reason of `Stalled` when workers die before they get anything done.
+pub const WORKER_CRASHED: &str = "WorkerCrashed";
+
 /// The most counters that a status holds.
 pub const MAX_COUNTERS: usize = 256;
 const MAX_COUNTER_NAME: usize = 128;

@@ -94,6 +94,18 @@ def test_jobs_of_one_file_run_in_the_order_that_after_gives(local):
     assert_counted(local, texts)
 
 
+def test_a_job_is_run_again_when_the_one_before_it_has_changed(local):
+    local.files.write("in/a", b"one\ntwo\n")
+    copy = batch("copy", after=["pick"], input={"paths": ["picked/"]})
+    copy["spec"]["output"]["overwrite"] = True
+    for word in ["one", "two"]:
+        grep = {"builtin": "grep", "args": {"pattern": word}}
+        pick = batch("pick", map=grep, output={"path": "picked/", "overwrite": True})
+        done = local.slatemill("run", save(local, pick, copy))
+        assert done.returncode == 0, done.stderr
+        assert local.files.lines("out") == [word.encode()]
+
+
 def test_a_finished_run_leaves_no_intermediate_file_and_no_process(local):
     write_texts(local)
     job = local.start(wordcount())

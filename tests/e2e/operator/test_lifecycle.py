@@ -88,8 +88,12 @@ def test_the_ttl_deletes_a_job_that_failed_before_any_pod_ran(cluster):
     wait_for(lambda: not job.resource(), "the job's deletion")
 
 
-@pytest.mark.parametrize("suspended", [False, True], ids=["running", "suspended"])
-def test_deleting_a_job_removes_its_intermediates_uploads_and_pods(cluster, suspended):
+@pytest.mark.parametrize(
+    ("suspended", "cascade"),
+    [(False, "background"), (True, "background"), (False, "foreground")],
+    ids=["running", "suspended", "foreground"],
+)
+def test_deleting_a_job_removes_its_intermediates_uploads_and_pods(cluster, suspended, cascade):
     write_texts(cluster)
     hold_one = f"if task == 'reduce-1': {HOLD}"
     job = cluster.start(probed_wordcount(cluster, before_reduce=hold_one))
@@ -99,7 +103,7 @@ def test_deleting_a_job_removes_its_intermediates_uploads_and_pods(cluster, susp
     if suspended:
         job.patch(suspend=True)
         job.until(lambda: not job.pods(), "the pods had gone")
-    job.delete()
+    cluster.kubectl("delete", "mrj", "--all", f"--cascade={cascade}", "--timeout=90s")
     assert cluster.files.names("_slatemill") == cluster.files.names("out") == []
     assert (
         cluster.bucket.uploads("out/part-00000") == cluster.bucket.uploads("out/part-00001") == []

@@ -21,7 +21,9 @@ pub fn admit<J: Job>(document: &Value) -> Result<J, Vec<Problem>> {
     if !problems.is_empty() {
         return Err(problems);
     }
-    let mut job: J = parse(&json!({"metadata": document["metadata"], "spec": spec}))?;
+    let metadata =
+        document.get("metadata").ok_or_else(|| vec![Problem::new("metadata.name", "is required")])?;
+    let mut job: J = parse(&json!({"metadata": metadata, "spec": spec}))?;
     let meta = std::mem::take(job.meta_mut());
     // With no cluster to draw a suffix, a generated name is its prefix: the next run then finds the same state.
     let name = meta.name.or(meta.generate_name.map(|prefix| prefix.trim_end_matches(['-', '.']).into()));

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use slatemill_control::{Happening, Snapshot};
 use slatemill_coordinator::stream::HALTED;
-use slatemill_coordinator::{Cause, Prerequisite, STORE_REFUSED, Surroundings};
+use slatemill_coordinator::{Cause, Prerequisite, STORE_REFUSED, Surroundings, WORKER_CRASHED};
 use slatemill_crds::{CommonStatus, ConditionType, Job, Phase};
 use slatemill_protocol::Place;
 use slatemill_store::Location;
@@ -19,7 +19,7 @@ use super::{Run, prepare};
 use crate::error::Error;
 
 /// The stalls that a cluster waits out until someone mends them. Here that person is watching, so the run ends.
-const NEEDS_A_PERSON: [&str; 4] = [HALTED, STORE_REFUSED, "InvalidSpec", "WorkerCrashed"];
+const NEEDS_A_PERSON: [&str; 4] = [HALTED, STORE_REFUSED, "InvalidSpec", WORKER_CRASHED];
 
 /// Runs `job`, going on from an earlier run of it unless `afresh`.
 pub(super) async fn run<K: Kind>(

@@ -74,11 +74,11 @@ pub async fn run(options: Options) -> Result<(), Error> {
     let listener = prepare::listener(&jobs, options.listen)?;
     let folders: Vec<_> =
         jobs.iter().map(|job| StateFolder::lock(&home, &job.name())).collect::<Result<_, _>>()?;
-    // A file that ran to its end is run afresh. One that did not is resumed, and its finished jobs stay finished.
-    let afresh = jobs
+    let done = jobs
         .iter()
         .zip(&folders)
-        .all(|(job, folder)| matches!(job, AnyJob::Batch(job) if folder.has_done(job)));
+        .map(|(job, folder)| matches!(job, AnyJob::Batch(job) if folder.has_done(job)));
+    let afresh = prepare::afresh(&jobs, &Vec::from_iter(done));
 
     let run = Run {
         root,
@@ -88,7 +88,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
         phases: watch::Sender::new(phases),
         stop: CancellationToken::new(),
     };
-    let drivers = jobs.into_iter().zip(folders).map(|(job, folder)| {
+    let drivers = jobs.into_iter().zip(folders).zip(afresh).map(|((job, folder), afresh)| {
         let listen = listener.as_ref().filter(|(name, _)| *name == job.name()).map(|(_, address)| *address);
         let driver = match job {
             AnyJob::Batch(job) => {

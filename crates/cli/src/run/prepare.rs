@@ -128,6 +128,21 @@ pub fn prerequisites(jobs: &[AnyJob], home: &Path) -> Result<BTreeMap<String, Ph
     }
 }
 
+/// Which batch jobs must not go on from an earlier run, given which are `done`: all, if the file ran to its end, and
+/// otherwise those that come after a job that is to run, since they may have read its earlier output.
+pub fn afresh(jobs: &[AnyJob], done: &[bool]) -> Vec<bool> {
+    let mut afresh = vec![done.iter().all(|done| *done); jobs.len()];
+    // The longest chain of `after` has no more links than there are jobs.
+    for _ in jobs {
+        for (index, job) in jobs.iter().enumerate().filter(|(_, job)| matches!(job, AnyJob::Batch(_))) {
+            let is_to_run = |other: usize| afresh[other] || !done[other];
+            afresh[index] |= (0..jobs.len())
+                .any(|other| job.common().after.contains(&jobs[other].name()) && is_to_run(other));
+        }
+    }
+    afresh
+}
+
 /// The stream that serves HTTP, and where. There is one address, so it goes to the first that takes posts.
 pub fn listener(jobs: &[AnyJob], given: Option<SocketAddr>) -> Result<Option<(String, SocketAddr)>, Error> {
     let streams =

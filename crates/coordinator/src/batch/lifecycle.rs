@@ -11,22 +11,30 @@ use super::BatchCoordinator;
 use crate::summary::{self, notice, warning};
 use crate::{Cause, STORE_UNAVAILABLE};
 
-/// How long a clean task that cannot start, or cannot reach the store, is waited for.
-const CLEANING_PATIENCE: Duration = Duration::from_secs(45);
+/// How long a closing task that cannot start, or cannot reach the store, is waited for.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(45);
 
 impl BatchCoordinator {
     fn phase(&self) -> Phase {
         self.book.status.common.phase
     }
 
-    /// Whether only cleaning is left to do, if that.
+    /// Whether the job has finished or is being deleted.
     pub(super) fn is_ending(&self) -> bool {
         self.book.status.common.is_finished() || self.job.metadata.deletion_timestamp.is_some()
     }
 
+    /// Whether parts may be showing. Only a failure cuts that short, because stopping would leave some of the output.
+    fn is_publishing(&self) -> bool {
+        let tasks = &self.book.status.tasks;
+        let has_parts = tasks.map.is_complete() && tasks.reduce.is_complete();
+        tasks.publish.highest_attempt.is_some() && has_parts && !self.book.status.common.is_finished()
+    }
+
     /// The first stage with a task left.
     pub(super) fn stage(&self) -> Option<Stage> {
-        let stages: &[Stage] = if self.is_ending() { &[Stage::Clean] } else { &Stage::ALL };
+        let stages: &[Stage] =
+            if self.is_ending() && !self.is_publishing() { &[Stage::Clean] } else { &Stage::ALL };
         stages.iter().copied().find(|stage| !self.book.status.tasks[*stage].is_complete())
     }
 
@@ -35,10 +43,10 @@ impl BatchCoordinator {
         self.surroundings.waiting.as_ref().filter(|_| !self.book.has_begun() && !self.is_ending())
     }
 
-    /// The stage to work on. Cleaning goes ahead whatever the spec says.
+    /// The stage to work on. Cleaning, and publishing once begun, go ahead whatever the spec says.
     fn active_stage(&self) -> Option<Stage> {
         let held = self.job.spec.common.suspend || self.invalid.is_some() || self.waiting().is_some();
-        self.stage().filter(|stage| *stage == Stage::Clean || !held)
+        self.stage().filter(|stage| *stage == Stage::Clean || self.is_publishing() || !held)
     }
 
     /// The stage whose tasks may be leased now.
@@ -46,30 +54,33 @@ impl BatchCoordinator {
         let stage =
             self.active_stage().filter(|_| self.resting_until.is_none_or(|until| until <= self.now))?;
         // An attempt that has lost its lease may still be writing, and what it wrote after cleaning would stay.
-        let settling = self.cleaning_since.is_some_and(|since| self.now < since + self.lease_duration())
+        let settling = stage == Stage::Clean
+            && self.closing_since.is_some_and(|since| self.now < since + self.lease_duration())
             && self.roster.held().any(|id| id.task.stage != Stage::Clean);
         (!settling).then_some(stage)
     }
 
     pub(super) fn workers_wanted(&self) -> u32 {
         match self.active_stage() {
-            Some(Stage::Clean) => self.surroundings.workers.min(self.job.spec.common.workers).max(1),
+            Some(stage) if stage == Stage::Clean || self.is_publishing() => {
+                self.surroundings.workers.min(self.job.spec.common.workers).max(1)
+            }
             Some(_) => self.job.spec.common.workers,
             None => 0,
         }
     }
 
-    /// When the job runs out of time. Publishing is never cut short, because that would leave part of the output.
+    /// When the job runs out of time.
     pub(super) fn deadline(&self) -> Option<Timestamp> {
         let limit = Duration::from_secs(self.job.spec.active_deadline_seconds?.into());
         let start = self.book.status.common.start_time.as_ref()?.0;
-        let publishing = self.book.status.tasks.publish.highest_attempt.is_some();
-        (!self.is_ending() && !publishing).then(|| start + limit)
+
+        (!self.is_ending() && !self.is_publishing()).then(|| start + limit)
     }
 
-    pub(super) fn cleaning_deadline(&self) -> Option<Timestamp> {
+    pub(super) fn closing_deadline(&self) -> Option<Timestamp> {
         let going_well = !self.book.status.leases.is_empty() && self.roster.trouble().is_none();
-        self.cleaning_since.filter(|_| !going_well).map(|since| since + CLEANING_PATIENCE)
+        self.closing_since.filter(|_| !going_well).map(|since| since + CLOSING_PATIENCE)
     }
 
     /// Makes the changes that follow from the spec, the ledgers and the time.
@@ -80,8 +91,11 @@ impl BatchCoordinator {
             let message = format!("the job ran past activeDeadlineSeconds ({seconds}){held_by}");
             self.fail(Cause::new("DeadlineExceeded", message));
         }
-        if self.cleaning_deadline().is_some_and(|deadline| deadline <= self.now) {
+        if self.closing_deadline().is_some_and(|deadline| deadline <= self.now) {
             let cause = self.stalled().map_or("no worker came to do it".into(), |cause| cause.message);
+            if self.stage() == Some(Stage::Publish) {
+                self.fail(Cause::new("PublishAbandoned", &cause));
+            }
             self.give_up_cleaning(&cause);
         }
 
@@ -89,7 +103,8 @@ impl BatchCoordinator {
         if active.is_none_or(|stage| stage == Stage::Clean) {
             self.book.release_unless(|stage| Some(stage) == active);
         }
-        self.cleaning_since = (active == Some(Stage::Clean)).then(|| self.cleaning_since.unwrap_or(self.now));
+        let closing = active.is_some_and(|stage| stage == Stage::Clean || self.is_ending());
+        self.closing_since = closing.then(|| self.closing_since.unwrap_or(self.now));
 
         if self.is_ending() {
             return;
@@ -116,8 +131,11 @@ impl BatchCoordinator {
         }
     }
 
-    pub(super) fn fail(&mut self, cause: Cause) {
+    pub(super) fn fail(&mut self, mut cause: Cause) {
         if !self.book.status.common.is_finished() {
+            if self.book.status.tasks.publish.highest_attempt.is_some() {
+                cause.message += "\nPublishing had begun, so some parts may be in the output folder.";
+            }
             self.setback = None;
             self.effects.push(summary::finish(&mut self.book.status.common, Err(cause), self.now));
         }

@@ -21,11 +21,14 @@ use slatemill_protocol::batch::{HeldState, Reply, Request, Sync};
 use self::book::Book;
 use self::roster::Roster;
 use self::schedule::Pace;
-use crate::summary::{self, warning};
+use crate::summary::{self, WORKER_CRASHED, warning};
 use crate::{Cause, Coordinator, Demand, Effect, Input, Loss, Surroundings, Ticket};
 
 /// The longest that a request with no news waits, which is how often a worker is heard.
 const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// How many times each worker may be killed from outside, with no task committing, before that is a stall.
+const DEATHS_BORNE: u32 = 8;
 
 /// Leases the tasks of a `MapReduceJob` to workers, stage by stage.
 pub struct BatchCoordinator {
@@ -38,10 +41,12 @@ pub struct BatchCoordinator {
     surroundings: Surroundings,
     /// The last setback that was no task's fault. It shows as `Stalled` until a task commits.
     setback: Option<Cause>,
+    /// How many workers have died since a task last committed.
+    deaths: u32,
     /// No lease is granted before this time, so that a broken store is not hammered.
     resting_until: Option<Timestamp>,
-    /// When the clean task became due.
-    cleaning_since: Option<Timestamp>,
+    /// Since when the job has had only its closing tasks left: cleaning, and publishing if it is being deleted.
+    closing_since: Option<Timestamp>,
     effects: Vec<Effect<Reply>>,
     now: Timestamp,
 }
@@ -62,8 +67,9 @@ impl Coordinator for BatchCoordinator {
             pace: Pace::default(),
             surroundings: Surroundings::default(),
             setback: None,
+            deaths: 0,
             resting_until: None,
-            cleaning_since: None,
+            closing_since: None,
             effects: Vec::new(),
             now,
         }
@@ -78,7 +84,12 @@ impl Coordinator for BatchCoordinator {
             }
             Input::Surroundings(surroundings) => {
                 if surroundings.workers == 0 {
-                    self.roster.unheard().iter().for_each(|holder| self.lose(holder, Loss::Disrupted));
+                    // No holder has outlived the last coordinator, so there is no term to wait out.
+                    for holder in self.roster.take_unheard() {
+                        Vec::from_iter(self.book.leases_of(&holder))
+                            .into_iter()
+                            .for_each(|id| self.book.release(id));
+                    }
                 }
                 self.surroundings = surroundings;
             }
@@ -89,7 +100,7 @@ impl Coordinator for BatchCoordinator {
                 let revoked = Vec::from_iter((!self.book.holds(&worker, id)).then_some(id));
                 self.effects.push(Effect::Reply(ticket, Reply { revoked, ..Reply::default() }));
             }
-            Input::WorkerLost(worker, loss) => self.lose(&worker, loss),
+            Input::WorkerLost(worker, loss) => self.mourn(&worker, loss),
             Input::Wake => self.expire(),
         }
         self.advance();
@@ -109,14 +120,14 @@ impl Coordinator for BatchCoordinator {
 
     fn wake_at(&self) -> Option<Timestamp> {
         let roster = self.roster.wake_at(self.lease_duration());
-        let own = [self.resting_until, self.deadline(), self.cleaning_deadline()];
+        let own = [self.resting_until, self.deadline(), self.closing_deadline()];
         own.into_iter().flatten().filter(|time| *time > self.now).chain(roster).min()
     }
 }
 
 impl BatchCoordinator {
     fn lease_duration(&self) -> Duration {
-        self.job.spec.common.lease_duration.0.max(HEARTBEAT)
+        self.job.spec.common.lease_term()
     }
 
     fn sync(&mut self, ticket: Ticket, worker: WorkerId, mut sync: Sync) {
@@ -143,16 +154,26 @@ impl BatchCoordinator {
         }
     }
 
+    /// Takes in a death. One that costs no attempt could repeat for ever, so a long row of them shows as a stall.
+    fn mourn(&mut self, worker: &WorkerId, loss: Loss) {
+        if !self.roster.is_gone(worker) {
+            self.deaths += 1;
+            let idle = self.book.leases_of(worker).next().is_none();
+            let cause = match &loss {
+                Loss::Crashed(how) => idle.then(|| format!("worker {worker} {how}")),
+                Loss::Disrupted => (self.deaths > DEATHS_BORNE * self.job.spec.common.workers).then(|| {
+                    format!("{} workers were killed or evicted since a task last finished; do they run out of memory or disk?", self.deaths)
+                }),
+            };
+            self.setback = cause.map(|cause| Cause::new(WORKER_CRASHED, cause)).or(self.setback.take());
+        }
+        self.lose(worker, loss);
+    }
+
     /// Ends a worker's leases. A crash is charged to the attempts that were running.
     fn lose(&mut self, worker: &WorkerId, loss: Loss) {
         let leases: Vec<_> = self.book.leases_of(worker).collect();
-        let news = self.roster.strike(worker, self.now);
-        if let Loss::Crashed(cause) = &loss
-            && news
-            && leases.is_empty()
-        {
-            self.setback = Some(Cause::new("WorkerCrashed", format!("worker {worker} {cause}")));
-        }
+        self.roster.strike(worker, self.now);
         for id in leases {
             match &loss {
                 Loss::Crashed(cause) if self.roster.state_of(worker, id) != Some(HeldState::Queued) => {

@@ -39,7 +39,7 @@ impl BatchCoordinator {
     }
 
     fn commit(&mut self, id: AttemptId, took: Duration, done: Done) {
-        self.setback = None;
+        (self.setback, self.deaths) = (None, 0);
         self.pace.finished(id.task.stage, took);
         if self.book.commit(id)
             && !summary::add_counters(&mut self.book.status.common.counters, done.counters)

@@ -63,9 +63,13 @@ impl Roster {
         worker.waiting.replace(Waiting { ticket, verdicts, until: now + wait }).map(|old| old.ticket)
     }
 
-    /// Marks a worker as gone for good, and says whether that is news.
-    pub fn strike(&mut self, id: &WorkerId, now: Timestamp) -> bool {
-        !std::mem::replace(&mut self.0.entry(id.clone()).or_insert_with(|| Worker::new(now)).gone, true)
+    /// Marks a worker as gone for good.
+    pub fn strike(&mut self, id: &WorkerId, now: Timestamp) {
+        self.0.entry(id.clone()).or_insert_with(|| Worker::new(now)).gone = true;
+    }
+
+    pub fn is_gone(&self, id: &WorkerId) -> bool {
+        self.0.get(id).is_some_and(|worker| worker.gone)
     }
 
     pub fn forget_the_long_gone(&mut self, now: Timestamp) {
@@ -79,9 +83,13 @@ impl Roster {
             .collect()
     }
 
-    /// The holders of leases from before a restart that have not spoken since.
-    pub fn unheard(&self) -> Vec<WorkerId> {
-        self.present().filter(|(_, worker)| worker.last.sequence == 0).map(|(id, _)| id.clone()).collect()
+    /// Forgets, and gives, the holders from before a restart that have not spoken since. A local run's new workers may
+    /// get their names.
+    pub fn take_unheard(&mut self) -> Vec<WorkerId> {
+        self.0
+            .extract_if(.., |_, worker| worker.last.sequence == 0 && !worker.gone)
+            .map(|(id, _)| id)
+            .collect()
     }
 
     pub fn len(&self) -> usize {

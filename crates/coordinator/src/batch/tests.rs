@@ -180,6 +180,7 @@ impl World {
 fn reduces_start_only_when_every_map_has_committed() {
     let mut world = World::mapping(2, 2, 2, json!({}));
     world.succeed(0);
+    world.sync(0);
     assert_eq!((world.holding(0), world.holding(1)), (vec![], vec!["map-1.1".to_owned()]));
     world.succeed(1);
     assert_eq!([world.holding(0), world.holding(1)].concat(), ["reduce-0.1", "reduce-1.1"]);
@@ -368,4 +369,39 @@ fn under_random_faults_no_attempt_is_granted_twice_and_each_task_counts_once() {
         let counts = ["plan", "map", "reduce", "publish"].map(|stage| world.counted(stage));
         assert_eq!((world.phase(), counts), (Phase::Succeeded, [1, 12, 3, 1]), "seed {seed}");
     }
+}
+
+#[test]
+fn publishing_once_begun_outlasts_suspension_deletion_and_the_loss_of_its_worker() {
+    let mut world = World::mapping(1, 0, 2, json!({}));
+    world.succeed(0);
+    assert_eq!(world.holding(0), ["publish.1"]);
+    world.edit(|job| job.spec.common.suspend = true);
+    world.edit(|job| job.metadata.deletion_timestamp = Some(Timestamp::UNIX_EPOCH.into()));
+    world.step(Input::WorkerLost(WorkerId("w0".into()), Loss::Disrupted));
+    assert_eq!((world.holding(1), world.coordinator.demand().workers), (vec!["publish.2".to_owned()], 1));
+    world.run_out(&[1]);
+    assert_eq!((world.counted("publish"), world.counted("clean")), (1, 1));
+}
+
+#[test]
+fn a_new_worker_may_have_the_name_of_one_that_died_with_the_last_coordinator() {
+    let mut world = World::mapping(1, 1, 1, json!({}));
+    world.workers.clear();
+    world.restart_operator();
+    world.workers.push(Worker { name: "w0".into(), ..Worker::default() });
+    world.sync(0);
+    assert_eq!(world.holding(0), ["map-0.2"]);
+}
+
+#[test]
+fn workers_that_are_killed_again_and_again_show_as_a_stall_until_a_task_commits() {
+    let mut world = World::mapping(2, 1, 1, json!({"workers": 1}));
+    for death in 0..9 {
+        assert_eq!(world.reason(ConditionType::Stalled), None);
+        world.step(Input::WorkerLost(WorkerId(format!("killed-{death}")), Loss::Disrupted));
+    }
+    assert_eq!(world.reason(ConditionType::Stalled), Some("WorkerCrashed"));
+    world.succeed(0);
+    assert_eq!(world.reason(ConditionType::Stalled), None);
 }
