@@ -19,6 +19,7 @@ from sites.cluster import ClusterSite
 from sites.kubernetes import SYSTEM, Api, cluster_environment, s3_client
 
 DELAY_S = 0.03
+WORKER = Path(__file__).resolve().parent / "scripts/worker_in_bucket.py"
 
 
 def job_of(work: str) -> Json:
@@ -107,7 +108,7 @@ def far_store(work: str, rules: Rules) -> list[Figure]:
     def run(minio: Minio, delay_s: float) -> tuple[float, int]:
         with proxy_to(minio, delay_s) as proxy, local_site(rules) as site:
             site.env |= proxy.env
-            site.arguments += ["--root", "s3://bench"]
+            site.arguments += ["--root", "s3://bench", "--worker-bin", str(WORKER)]
             os.sync()
             start = time.perf_counter()
             site.start(job_of(work)).succeeded(timeout=900)
