@@ -93,7 +93,16 @@ remove_nodes() {
 node_name() { echo "node-$1"; }
 node_ctr() { ctr --address "$STATE/node-$1/containerd.sock" --namespace k8s.io "${@:2}"; }
 in_cluster() { KUBECONFIG=$STATE/kubeconfig.inner in_network hub "$@"; }
-crash_node() { power_off "node-$1"; }
-boot_node() { power_on "node-$1" node "$1"; }
 cut_node() { in_network hub ip link set "node-$1" nomaster; }
 heal_node() { in_network hub ip link set "node-$1" master lan; }
+
+# The cable goes first: the shared kernel would tell the node's peers, which a dead machine cannot.
+crash_node() {
+  cut_node "$1"
+  power_off "node-$1"
+}
+
+boot_node() {
+  heal_node "$1"
+  power_on "node-$1" node "$1"
+}
