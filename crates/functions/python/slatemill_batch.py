@@ -38,7 +38,9 @@ class Context:
         # Printable text has no tab and no line end, and one test for that is cheaper than three.
         if type(key) is not str or not key.isprintable():
             key = "\t".join(map(key_field, key)) if isinstance(key, tuple) else key_field(key)
-        if type(value) is not int:
+        if type(value) is not int and not (
+            type(value) is str and len(value) < LONG_TEXT and value.isprintable()
+        ):
             self._add(f"{key}\t{one_line(value, 'value')}\n")
             return
         pending = self._pending

@@ -7,7 +7,7 @@ because the next call for the same key goes on from this one's slate without wai
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import repeat
 from typing import Any
 
@@ -100,6 +100,15 @@ class Context:
         return members
 
 
+def parse_all(texts: list[str]) -> Iterator[Any]:
+    """Parses the values together, which is faster, unless one of them is too much for Python."""
+    try:
+        values: list[Any] = json.loads(f"[{','.join(texts)}]")
+    except (ValueError, RecursionError):
+        return map(json.loads, texts)
+    return iter(values)
+
+
 def answer_batch(
     host: Host,
     function: Callable[..., Any],
@@ -111,10 +120,10 @@ def answer_batch(
     ctx._is_read = dict(zip([None, *columns["outputs"]], columns["read"]))
     progress, delete = host.progress, ctx.DELETE
     begun = progress[0]
+    values = parse_all(lines[: len(columns["keys"])])
     pending = ""
-    for key, value, time, stream, timer, slate_line in zip(
+    for key, time, stream, timer, slate_line in zip(
         columns["keys"],
-        lines,
         columns["times"],
         columns["streams"],
         columns["timers"],
@@ -122,7 +131,7 @@ def answer_batch(
     ):
         progress[0] = begun = begun + 1
         try:
-            event = Event(key, parse(value, 0)[0], time, stream, timer)
+            event = Event(key, next(values), time, stream, timer)
             if slate_line:
                 # The slate goes through JSON between any two calls. So a call that raises leaves
                 # no mark on it, and no result depends on where a batch happened to end.

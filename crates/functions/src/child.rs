@@ -199,6 +199,12 @@ impl Child {
     }
 }
 
+impl Exit {
+    pub(crate) fn is_signal(self) -> bool {
+        self.status.signal().is_some()
+    }
+}
+
 impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const MEMORY: &str = "which usually means that it ran out of memory: raise `resources.limits.memory`";

@@ -1,6 +1,5 @@
 //! What a stream function's process is sent.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::ops::Range;
 
@@ -96,12 +95,12 @@ impl Requests {
 
         let mut slate_lines = Vec::new();
         if let Some((slate_of, slates)) = &batch.state {
-            let mut line_of = HashMap::with_capacity(events.len());
+            let (mut line_of, mut count) = (vec![None; slates.len()], events.len());
             for &slate in &slate_of[calls] {
-                let next = events.len() + line_of.len();
-                slate_lines.push(*line_of.entry(slate).or_insert_with(|| {
+                slate_lines.push(*line_of[slate as usize].get_or_insert_with(|| {
                     add_line(slates.get(slate).0.unwrap_or(b"null"));
-                    next
+                    count += 1;
+                    count - 1
                 }));
             }
         }

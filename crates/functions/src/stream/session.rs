@@ -58,16 +58,23 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) fn start(program: &Program, cancel: &Cancel, deadline: Duration) -> Result<Self, Halt> {
-        let (child, notes) = program.start().map_err(|error| Halt::Broken(error.to_string()))?;
-        let (name, dialect, cancel) = (program.name.clone(), program.dialect, cancel.clone());
-        let mut session = Self { name, dialect, child, notes, cancel, deadline, answers: 0, begun: 0 };
-        // Python writes an empty line once it has found the function.
-        if dialect == Dialect::Python
-            && let Some(fault) = session.receive(&mut &[][..], deadline * IMPORT_ALLOWANCE)?
-        {
-            return Err(session.broken(format_args!("could not be loaded: it {fault}")));
+        let mut may_retry = true;
+        loop {
+            let (child, notes) = program.start().map_err(|error| Halt::Broken(error.to_string()))?;
+            let (name, dialect, cancel) = (program.name.clone(), program.dialect, cancel.clone());
+            let mut session = Self { name, dialect, child, notes, cancel, deadline, answers: 0, begun: 0 };
+            let fault = match dialect {
+                Dialect::Command => None,
+                // Python writes an empty line once it has found the function.
+                Dialect::Python => session.receive(&mut &[][..], deadline * IMPORT_ALLOWANCE)?,
+            };
+            match fault {
+                None => return Ok(session),
+                // One signal may have come from outside, and should not stop a job until it is edited.
+                Some(Fault::Ended(exit)) if exit.is_signal() && may_retry => may_retry = false,
+                Some(fault) => return Err(session.broken(format_args!("could not be loaded: it {fault}"))),
+            }
         }
-        Ok(session)
     }
 
     pub(super) fn has_answered(&self) -> bool {

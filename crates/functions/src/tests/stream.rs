@@ -165,6 +165,20 @@ fn a_crash_that_does_not_recur_costs_no_event() {
 }
 
 #[test]
+fn python_is_started_again_once_if_it_is_killed_while_it_loads() {
+    let always = "import os\nos.kill(os.getpid(), 9)";
+    let once = "import os\nfrom app import *\nif not os.path.exists(mark := os.path.realpath(__file__) + '.killed'):\n \
+                open(mark, 'w'); import always";
+    let worker = worker(&[("app.py", APP), ("once.py", once), ("always.py", always)]);
+    let run = |target| {
+        let mut updater = worker.functions.stream_update(&python(target), &Cancel::new()).unwrap();
+        update(&mut *updater, &["1"], OnFailure::Skip)
+    };
+    assert_eq!(run("once:journal").unwrap().slates[0], r#"["1"]@100"#);
+    assert_mentions(&run("always:journal").unwrap_err().to_string(), &["could not be loaded", "SIGKILL"]);
+}
+
+#[test]
 fn the_deadline_is_for_a_call_and_not_for_a_batch() {
     assert_eq!(skipping(&python("app:journal"), SHORT, &["slow"; 20]).unwrap().out.failures(), []);
 }
@@ -214,6 +228,17 @@ fn maps_emit_with_keys_as_strings_to_named_outputs() {
         worker.functions.stream_map(&function, &Cancel::new()).unwrap().map(&[event], &mut out).unwrap();
         assert_eq!(emitted(&out), [r#"0>0 42 ["k",{"a":1},"in",1] @5"#, "0>1 é\n \"\\ud800\" @7"]);
     }
+}
+
+#[test]
+fn a_value_that_python_cannot_parse_fails_alone() {
+    let deep = "[".repeat(100_000) + &"]".repeat(100_000);
+    let events = ["1", &deep, "2"].map(|value| Event::new("k", Json::trusted(value.as_bytes()), 0, "in"));
+    let (worker, mut out) = (app(CALL_DEADLINE), effects(OnFailure::Skip));
+    let route = function(json!({"python": "app:route", "args": {"n": 1}}));
+    worker.functions.stream_map(&route, &Cancel::new()).unwrap().map(&events, &mut out).unwrap();
+    assert_eq!(out.emitted().map(|event| event.cause).collect::<Vec<_>>(), [0, 0, 2, 2]);
+    assert_mentions(&out.failures()[0].message, &["RecursionError"]);
 }
 
 #[test]
