@@ -80,16 +80,30 @@ def test_a_repost_passes_on_a_tenth_and_no_point_is_lost(site):
     assert client.slates("scores") == scores
 
 
-def test_each_silent_device_raises_one_alert(site):
+def test_devices_are_watched_by_their_last_reading(site):
+    job = start(site, example("silent-devices.yaml"), "readings")
+    wait_for_events(job, len(sample("readings")))
+    watched = {
+        device: slate["lastReading"] for device, slate in Client(job).slates("watch").items()
+    }
+    assert watched == {reading["device"]: reading for reading in sample("readings")}
+    assert read_sink(site, "out/silent-devices") == []
+
+
+def test_each_silent_device_raises_one_alert(local):
     manifest = example("silent-devices.yaml")
     assert manifest["spec"]["steps"][0]["update"]["args"] == {"seconds": 300}
     manifest["spec"]["steps"][0]["update"]["args"] = {"seconds": 1}
     manifest["spec"]["checkpointInterval"] = "200ms"
-    job = start(site, manifest, "readings")
-    last = {reading["device"]: reading for reading in sample("readings")}
-    job.until(lambda: len(read_sink(site, "out/silent-devices")) >= len(last), "all were silent")
+    job = local.start(manifest)
+    wait_until_ready(job)
+    # One post arrives all at once, so no device can seem silent in the middle of it.
+    posted = generate("readings")
+    post_with_curl(job, "readings", posted)
+    last = {reading["device"]: reading for reading in parse(posted)}
+    job.until(lambda: len(read_sink(local, "out/silent-devices")) >= len(last), "all were silent")
 
-    alerts = read_sink(site, "out/silent-devices")
+    alerts = read_sink(local, "out/silent-devices")
     assert len(alerts) == len(last)
     assert {alert["key"]: alert["value"]["lastReading"] for alert in alerts} == last
     assert {alert["time"] - alert["value"]["lastSeen"] for alert in alerts} == {1000}

@@ -1,10 +1,13 @@
 """Exactly once, while workers and coordinators die, pause, come and go."""
 
 import itertools
+import os
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP
+from random import Random
+from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM
 
 import pytest
 
@@ -12,6 +15,8 @@ from e2e.stream.client import Client
 from e2e.stream.jobs import (
     POSTS,
     assert_ledgers,
+    assert_same,
+    by_key,
     checkins,
     checkpointed,
     counter,
@@ -19,6 +24,10 @@ from e2e.stream.jobs import (
     holders,
     ledger_job,
     lines,
+    read_sink,
+    sink,
+    step,
+    stream,
     wait_for_events,
     wait_until_ready,
 )
@@ -40,37 +49,58 @@ class Load:
         wait_for_events(job, before + self.size // 10)
 
 
+class Poster:
+    """Posts in two ways: again and again under an Idempotency-Key, and once with no key."""
+
+    def __init__(self, job):
+        self.job, self.client, self.turns = job, None, itertools.count()
+        self.counted, self.unknown = [], []
+
+    def send(self, event, key=None):
+        if not self.client and (workers := holders(self.job)):
+            # The worker may be gone before it can be reached.
+            with suppress(TimeoutError):
+                self.client = Client(self.job, workers[next(self.turns) % len(workers)], timeout=3)
+        status = self.client and self.client.try_post([event], key)
+        assert status in (200, 429, 503, 504, None)
+        self.client = self.client if status else None
+        return status
+
+    def insist(self, amount):
+        event = {"user": "insistent", "amount": amount}
+        wait_for(lambda: self.send(event, key=str(amount)) == 200, f"200 for {event}")
+        self.counted.append(event)
+
+    def try_once(self, amount):
+        """After 429 or 503 the event must not count. After 504 or no reply, it may."""
+        event = {"user": f"once-{amount}", "amount": amount}
+        status = self.send(event)
+        if status == 200:
+            self.counted.append(event)
+        elif status in (504, None):
+            self.unknown.append(event)
+
+    def run(self, stop):
+        for amount in itertools.count():
+            self.try_once(amount)
+            self.insist(amount)
+            if stop.wait(0.05):
+                return
+
+
 @contextmanager
 def posting(job):
-    """Posts all the while, retrying each event until it gets 200. Gives those events."""
-    posted, stop = [], threading.Event()
-
-    def post_until_stopped():
-        client, turns = None, itertools.count()
-
-        def attempt(event):
-            nonlocal client
-            if not client and (workers := holders(job)):
-                # The worker may be gone before it can be reached.
-                with suppress(TimeoutError):
-                    client = Client(job, workers[next(turns) % len(workers)], timeout=3)
-            status = client and client.try_post([event], key=str(event["amount"]))
-            assert status in (200, 429, 503, None)
-            client = client if status else None
-            return status == 200
-
-        while not stop.wait(0.05):
-            event = {"user": "poster", "amount": len(posted)}
-            wait_for(lambda event=event: attempt(event), f"200 for {event}")
-            posted.append(event)
-
+    """Posts all the while. Gives a list that in the end has the events that must count."""
+    poster, stop = Poster(job), threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        poster = pool.submit(post_until_stopped)
+        running = pool.submit(poster.run, stop)
         try:
-            yield posted
+            yield poster.counted
         finally:
             stop.set()
-        poster.result()
+        running.result()
+    client = Client(job)
+    poster.counted += [event for event in poster.unknown if client.slate("ledger", event["user"])]
 
 
 def wait_for_new_epoch(job, epoch):
@@ -167,3 +197,48 @@ def test_a_job_that_is_deleted_and_applied_again_resumes(cluster):
     job = cluster.start(ledger_job("rust", load.source))
     load.feed(job)
     assert_ledgers(cluster, job, load.events)
+
+
+RELAY = """
+    def relay(event, slate, ctx):
+        if event.timer:
+            ctx.emit(event.key, None, to="rung")
+            return slate
+        if slate is None:
+            ctx.timer(event.time + 500)
+        hops = event.value["amount"] % 4
+        if hops:
+            ctx.emit(f"u{event.value['ts'] % 500}", {**event.value, "amount": hops - 1})
+        ctx.count("calls")
+        if event.value["amount"] == 99:
+            raise ValueError(event.value["ts"])
+        return (slate or 0) + 1
+"""
+
+
+def test_cycles_timers_counters_and_dead_letters_are_exact_under_random_signals(local):
+    load, random = Load(local, 40_000, files=1), Random(1)
+    relay = step("relay", "in relay", update={"python": "app:relay"}, outputs=["rung"])
+    source = load.source | {"key": "user", "maxRate": 4000}
+    sinks = [sink("relay.rung")]
+    job = local.start(
+        stream(app=RELAY, sources=[source], steps=[relay], sinks=sinks, onError="deadLetter")
+    )
+    load.feed(job)
+    while (before := counter(job)) < load.fed:
+        # A worker, a function's process or its guard. It may have just ended by itself.
+        with suppress(ProcessLookupError, IndexError):
+            victims = [pid for pid in job.processes() if pid != job.process.pid]
+            os.kill(random.choice(victims), random.choice([SIGKILL, SIGTERM]))
+        wait_for_events(job, before + 1)
+
+    good = [event for event in load.events if event["amount"] != 99]
+    calls = Counter(event["user"] for event in good)
+    calls.update(f"u{event['ts'] % 500}" for event in good for _ in range(event["amount"] % 4))
+    job.until(lambda: len(read_sink(local)) >= len(calls), "every timer went off")
+    assert_same(by_key(read_sink(local)), {user: [None] for user in calls})
+    assert_same(checkpointed(local, "relay"), calls)
+    assert counter(job, "calls") == calls.total()
+    letters = [letter["value"]["event"] for letter in read_sink(local, "state/dead-letters")]
+    bad = [event for event in load.events if event["amount"] == 99]
+    assert sorted(letters, key=lambda event: event["ts"]) == bad
