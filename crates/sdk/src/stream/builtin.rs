@@ -28,6 +28,10 @@ pub(crate) fn register(registry: Registry) -> Registry {
             let operand = Operand::new(args)?;
             let fields = [Field::new("count")?, Field::new("sum")?, Field::new("min")?, Field::new("max")?];
             Ok(running(move |value, slate| {
+                let whole = operand.of(value)?.as_i64().and_then(|n| Stats::whole(slate.json(), n));
+                if let Some(stats) = whole {
+                    return slate.set(stats);
+                }
                 let before = slate.json().map(|json| Stats::read(json, &fields)).transpose()?;
                 slate.set(Stats::with(before, operand.number(value)?)?)
             }))
@@ -93,11 +97,40 @@ fn total(slate: &Slate) -> Result<Number> {
 }
 
 #[derive(Serialize)]
-struct Stats {
-    count: Number,
-    sum: Number,
-    min: Number,
-    max: Number,
+struct Stats<N = Number> {
+    count: N,
+    sum: N,
+    min: N,
+    max: N,
+}
+
+impl Stats<i64> {
+    /// The usual case, at a fraction of the cost: the slate is as this updater writes it, and all is in 64 bits.
+    #[inline]
+    fn whole(slate: Option<Json>, n: i64) -> Option<Self> {
+        let Some(mut rest) = slate.map(Json::as_bytes) else {
+            return Some(Self { count: 1, sum: n, min: n, max: n });
+        };
+        let stats = Self {
+            count: integer_after(br#"{"count":"#, &mut rest)? + 1,
+            sum: integer_after(br#","sum":"#, &mut rest)?.checked_add(n)?,
+            min: integer_after(br#","min":"#, &mut rest)?.min(n),
+            max: integer_after(br#","max":"#, &mut rest)?.max(n),
+        };
+        (rest == b"}").then_some(stats)
+    }
+}
+
+/// Takes `label` and an integer of up to 18 digits from the front of `text`.
+#[inline(always)]
+fn integer_after<const N: usize>(label: &[u8; N], text: &mut &[u8]) -> Option<i64> {
+    let rest = text.strip_prefix(label)?;
+    let (sign, rest) = rest.strip_prefix(b"-").map_or((1, rest), |digits| (-1, digits));
+    let digits = rest.iter().take(18).take_while(|byte| byte.is_ascii_digit());
+    let (length, n) =
+        digits.fold((0, 0), |(length, n), digit| (length + 1, n * 10 + i64::from(digit - b'0')));
+    *text = &rest[length..];
+    (length > 0).then_some(sign * n)
 }
 
 impl Stats {

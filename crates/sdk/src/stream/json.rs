@@ -1,6 +1,7 @@
 //! JSON that is read where it lies, without building a tree.
 
 mod scan;
+mod seek;
 #[cfg(test)]
 mod tests;
 
@@ -42,14 +43,17 @@ impl<'a> Json<'a> {
     }
 
     /// The value of `field`. Of two members with one name the last counts, as in Python and `jq`.
+    #[inline]
     pub fn get(self, field: &Field) -> Option<Self> {
         let [found] = self.get_many([field]);
         found
     }
 
     /// The values of several fields, for the cost of one.
+    #[inline]
     pub fn get_many<const N: usize>(self, fields: [&Field; N]) -> [Option<Self>; N] {
-        Self::scan(self.0, fields.map(Some)).map_or([None; N], |(_, found)| found)
+        let scanned = || Self::scan(self.0, fields.map(Some)).map_or([None; N], |(_, found)| found);
+        seek::seek(self.0, fields).unwrap_or_else(scanned)
     }
 
     /// Reads the value into any serde type, which may borrow from it.

@@ -154,6 +154,16 @@ fn sums_are_exact() {
 }
 
 #[test]
+fn stats_stays_exact_beyond_64_bits() {
+    let stats = |values| builtin("stats", Args::default(), values).slate.unwrap();
+    assert_eq!(stats(&["-7", "3", "-0"]), r#"{"count":3,"sum":-4,"min":-7,"max":3}"#);
+    assert_eq!(
+        stats(&["2", "9223372036854775807", "1"]),
+        r#"{"count":3,"sum":9223372036854775810,"min":1,"max":9223372036854775807}"#
+    );
+}
+
+#[test]
 fn stats_skips_nothing_in_silence() {
     let outcome =
         builtin("stats", field("n"), &[r#"{"n":5}"#, r#"{"n":"6"}"#, r#"{"n":-2.5}"#, "{}", r#"{"n":9}"#]);

@@ -4,6 +4,7 @@ use super::{Field, Json};
 
 /// Leaves room under serde_json's limit of 128 for the envelopes that values travel in.
 const MAX_DEPTH: usize = 100;
+const ONES: u64 = u64::from_ne_bytes([1; 8]);
 
 /// Why some text is not JSON, and where.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -165,7 +166,8 @@ fn is_name(quoted: &[u8], escaped: bool, name: &str) -> bool {
 
 #[inline(always)]
 fn skip_space(text: &[u8], mut at: usize) -> usize {
-    while let Some(b' ' | b'\t' | b'\n' | b'\r') = text.get(at) {
+    // The first test settles it for nearly every byte.
+    while text.get(at).is_some_and(|byte| *byte <= b' ' && matches!(byte, b' ' | b'\t' | b'\n' | b'\r')) {
         at += 1;
     }
     at
@@ -195,6 +197,16 @@ fn number(text: &[u8], mut at: usize) -> End {
 #[inline(always)]
 fn digits(text: &[u8], start: usize) -> End {
     let mut at = start;
+    while let Some(word) = text[at..].first_chunk() {
+        // With the bits of `0` cleared, a digit is the only byte below 10.
+        let word = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'0'));
+        let others = (word.wrapping_add(ONES * (0x80 - 10)) | word) & (ONES * 0x80);
+        if others != 0 {
+            at += others.trailing_zeros() as usize / 8;
+            return if at == start { fail(Problem::Digit, at) } else { Ok(at) };
+        }
+        at += 8;
+    }
     while let Some(b'0'..=b'9') = text.get(at) {
         at += 1;
     }
@@ -241,7 +253,6 @@ fn rest_of_string(text: &[u8], mut at: usize) -> Result<(usize, bool), SyntaxErr
 /// Skips, eight bytes at a time, to the next quote, backslash, control character or non-ASCII byte.
 #[inline(always)]
 fn skip_plain(text: &[u8], mut at: usize) -> usize {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
     while let Some(word) = text[at..].first_chunk() {
         let word = u64::from_le_bytes(*word);
         // A subtraction sets a byte's top bit if the byte was smaller. It can also disturb later

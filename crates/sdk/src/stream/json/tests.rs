@@ -90,6 +90,22 @@ proptest! {
     }
 
     #[test]
+    fn a_field_of_a_flat_object_is_the_one_that_a_full_scan_finds(
+        members in prop::collection::vec((r#"[ab:,"\\]{0,2}"#, r#"[ab:,{}"\\ ]{0,3}x{0,20}"#, 0..4), 0..5),
+        space in "[ \t]?",
+    ) {
+        let members = members.iter().map(|(name, text, kind)| {
+            let value = [Value::from(text.as_str()), Value::from(-1.5), Value::Null, Value::from(7)];
+            format!("{space}{}{space}:{space}{}{space}", Value::from(name.as_str()), value[*kind as usize])
+        });
+        let text = format!("{{{}}}", members.collect::<Vec<_>>().join(","));
+        for field in ["a", "ab", ",", ":", "a.b"].map(|path| Field::new(path).unwrap()) {
+            let (json, [scanned]) = Json::scan(text.as_bytes(), [Some(&field)]).unwrap();
+            prop_assert_eq!(json.get(&field), scanned);
+        }
+    }
+
+    #[test]
     fn damaged_text_is_judged_as_serde_json_judges_it(
         value in values(),
         at: prop::sample::Index,
