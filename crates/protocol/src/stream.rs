@@ -50,7 +50,7 @@ pub struct Report {
     /// The newest checkpoint whose marker and sink files it knows to be in place.
     pub published: Option<CheckpointId>,
     /// What keeps it waiting, though it has not given up.
-    pub trouble: Option<String>,
+    pub trouble: Option<Failure>,
 }
 
 /// What a worker is doing.
@@ -125,7 +125,7 @@ pub struct Commit {
     pub lag_bytes: u64,
     /// How fast source events came since the checkpoint before.
     pub events_per_second: u64,
-    /// What the user should hear of the input that it covers.
+    /// What the user should hear of: source files that changed, and sink files that went missing.
     pub warnings: Vec<String>,
 }
 

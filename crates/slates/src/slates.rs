@@ -50,7 +50,6 @@ pub(crate) struct Stored {
     pub uploaded: Vec<u64>,
     /// The name of the newest input of each compaction under way, oldest first.
     compacting: Vec<String>,
-    compacted: bool,
     damage: Option<Error>,
 }
 
@@ -93,11 +92,6 @@ impl Slates {
         spawn_blocking(move || shared.upload(&frozen, &name, now)).await?
     }
 
-    /// Whether a compaction has finished, and waits for a checkpoint to take effect.
-    pub fn compacted(&self) -> bool {
-        self.0.0.stored.lock().compacted
-    }
-
     #[cfg(test)]
     pub(crate) fn is_compacting(&self) -> bool {
         !self.0.0.stored.lock().compacting.is_empty()
@@ -132,7 +126,6 @@ impl Shared {
         }
         stored.runs.extend(run);
         frozen.iter().for_each(|lane| stored.uploaded[lane.lane] = lane.newest);
-        stored.compacted = false;
         self.start_compaction(&mut stored, format!("{name}.merged.run"), now);
         Ok(Layout {
             version: Version,
@@ -175,7 +168,6 @@ impl Shared {
         match (merged, stored.runs.iter().position(|run| Arc::ptr_eq(&run.open, &inputs[0].open))) {
             (Ok(merged), Some(first)) => {
                 stored.runs.splice(first..first + inputs.len(), [merged]);
-                stored.compacted = true;
             }
             (Err(error @ Error::Damaged { .. }), _) => stored.damage = Some(error),
             (Err(error), _) if self.go_on().is_ok() => {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use slatemill_runs::{Cursor, Extent, Finder, Merge, RunWriter, Scan, Sorter, merge_extents};
-use slatemill_store::{Error, Result};
+use slatemill_store::{Error, ErrorKind, Result};
 
 use crate::key::Holds;
 use crate::record::{Expiry, Record};
@@ -25,6 +25,11 @@ pub struct Page<'a> {
     pub after: Option<&'a [u8]>,
     /// The most slates to return.
     pub limit: usize,
+}
+
+impl Page<'_> {
+    /// The most that its keys and values may come to. A page that needs more is refused.
+    pub const MAX_BYTES: usize = 64 << 20;
 }
 
 /// What a rewrite may leave out.
@@ -70,6 +75,7 @@ impl Stack<'_> {
     ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         let start = page.prefix.max(page.after.unwrap_or_default());
         let mut first = BTreeMap::<Vec<u8>, Vec<u8>>::new();
+        let mut bytes = 0;
         for shard in shards {
             let mut slates = self.from(Holds::Slates, step, shard, start)?;
             while let Some((key, record)) = slates.next()? {
@@ -81,11 +87,15 @@ impl Stack<'_> {
                 if full || !key.starts_with(page.prefix) {
                     break;
                 }
-                first.extend(
-                    Record::decode(record).judged(expiry).value.map(|value| (key.into(), value.into())),
-                );
+                let Some(value) = Record::decode(record).judged(expiry).value else { continue };
+                first.insert(key.into(), value.into());
+                bytes += key.len() + value.len();
                 if first.len() > page.limit {
-                    first.pop_last();
+                    bytes -= first.pop_last().map_or(0, |(key, value)| key.len() + value.len());
+                }
+                if bytes > Page::MAX_BYTES {
+                    let cause = format!("they come to over {} MiB; lower the limit", Page::MAX_BYTES >> 20);
+                    return Err(ErrorKind::Invalid.at("a page of slates", cause));
                 }
             }
         }

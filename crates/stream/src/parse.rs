@@ -79,8 +79,8 @@ const TIMES: &str = "epoch milliseconds or an RFC 3339 time with its offset";
 #[cold]
 fn unfit(role: &str, field: &Field, found: Option<Json>, wanted: &str) -> String {
     match found {
-        Some(found) => format!("its {role} field \"{field}\" is {found:.80}, and must be {wanted}"),
-        None => format!("it lacks its {role} field \"{field}\""),
+        Some(found) => format!("its {role} field `{field}` is {found:.80}, and must be {wanted}"),
+        None => format!("it lacks its {role} field `{field}`"),
     }
 }
 
@@ -142,9 +142,9 @@ mod tests {
         let results = results(json!({"name": "in", "key": "u.id", "time": "t"}), text);
         assert_eq!(results[0], r#"0 42 {"u":{"id":42},"t":5.9} Some(5)"#);
         assert!(results[1].starts_with("2 é ") && results[1].ends_with("Some(1000)"));
-        assert_eq!(results[2], r#"3 it lacks its key field "u.id""#);
-        assert!(results[3].starts_with(r#"4 its key field "u.id" is null"#));
-        assert!(results[4].starts_with(r#"5 its time field "t" is "noon""#));
+        assert_eq!(results[2], r#"3 it lacks its key field `u.id`"#);
+        assert!(results[3].starts_with(r#"4 its key field `u.id` is null"#));
+        assert!(results[4].starts_with(r#"5 its time field `t` is "noon""#));
         assert!(results[5].starts_with("6 it is not JSON"));
     }
 

@@ -34,7 +34,7 @@ impl Shelf {
         self.started.0 + self.started.1.elapsed().as_millis() as i64
     }
 
-    /// Live slates in no order, if they can be had in good time. Blocks.
+    /// Live slates, if they can be had in good time and fit in a page. Blocks.
     pub fn read(&self, table: usize, query: &Query) -> Option<Vec<(String, String)>> {
         let (now, deadline) = (self.running(), Instant::now() + READ_PATIENCE);
         let mut found = Vec::new();
@@ -51,6 +51,13 @@ impl Shelf {
                 }
             };
             found.extend(slates.inspect_err(|error| tracing::warn!(%error, "cannot read a slate")).ok()?);
+            if let Query::Page { limit, .. } = query {
+                found.sort_unstable();
+                found.truncate(*limit);
+                if found.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > Page::MAX_BYTES {
+                    return None;
+                }
+            }
         }
         Some(as_text(found))
     }
@@ -58,6 +65,10 @@ impl Shelf {
     /// An entry of a source's ledger. Ledgers are in shard 0, and so in the leader's first lane.
     pub fn entry(&self, ledger: usize, key: &str) -> Result<Option<Vec<u8>>> {
         self.lanes[0].lock().get(ledger, hash_in_first_shard(key.as_bytes()), key.as_bytes(), self.running())
+    }
+
+    pub fn is_blank(&self, ledger: usize) -> Result<bool> {
+        Ok(self.lanes[0].lock().scan(ledger, page("", &None, 1), self.running())?.is_empty())
     }
 
     pub fn record(&self, ledger: usize, key: &str, value: &[u8]) -> Result<()> {

@@ -11,7 +11,7 @@ use slatemill_functions::Functions;
 use slatemill_protocol::stream::{
     Activity, CheckpointId, Epoch, Order, Orders, Outcome, Report, Request, Secret,
 };
-use slatemill_protocol::{Link, LinkError, Settings};
+use slatemill_protocol::{Blame, Failure, Link, LinkError, Settings};
 use slatemill_store::Stores;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -145,14 +145,15 @@ impl<L: Link> Worker<L> {
 
     fn refresh(&mut self, team: Option<&Team>) {
         self.report.serial += 1;
-        self.report.trouble = self.context.stores.trouble();
+        self.report.trouble =
+            self.context.stores.trouble().map(|cause| Failure::new(Blame::StoreUnavailable, cause));
         let Some(team) = team else { return };
         self.report.activity = activity(team);
         self.report.published = self.report.published.max(team.standing.borrow().published);
         if let Some(step) = team.stuck_step(STUCK) {
             let name = &self.context.job.spec.steps[step].name;
-            self.report.trouble =
-                Some(format!("the function of step {name:?} has not returned for {STUCK:?}"));
+            let cause = format!("the function of step {name:?} has not returned for {STUCK:?}");
+            self.report.trouble = Some(Failure::new(Blame::Attempt, cause));
         }
     }
 

@@ -10,8 +10,10 @@ use slatemill_protocol::stream::{Activity, Assignment, Ending, Member, Order, Re
 use slatemill_protocol::{Blame, WorkerId};
 
 use super::{StreamCoordinator, later};
-use crate::summary::{finish, notice, warning};
-use crate::{Effect, Loss};
+use crate::summary::{WORKER_CRASHED, finish, notice, warning};
+use crate::{Cause, Effect, Loss};
+
+const WORKER_LOST: &str = "WorkerLost";
 
 /// How long workers that are ready wait for the rest, before an epoch begins without those.
 const GATHERING: Duration = Duration::from_secs(1);
@@ -60,18 +62,23 @@ impl StreamCoordinator {
     }
 
     pub(super) fn lose(&mut self, worker: &WorkerId, loss: Loss) {
+        if self.roster.is_gone(worker) {
+            return;
+        }
         let holder = self.holds_lease(worker);
         match loss {
             Loss::Crashed(how) => {
+                let cause = Cause::new(WORKER_CRASHED, format!("worker {worker} {how}"));
                 if holder {
                     self.health.strike(self.now);
+                } else if self.roster.report(worker).is_none() {
+                    self.false_start = Some(cause.clone());
                 }
-                if self.roster.report(worker).is_some() || holder {
-                    self.note_loss(format!("{worker} crashed: {how}"));
-                }
+                self.effects.push(warning(WORKER_LOST, &cause.message));
+                self.health.record_loss(cause);
             }
             Loss::Disrupted if holder => {
-                self.effects.push(warning("WorkerLost", &format!("{worker} is gone")))
+                self.effects.push(warning(WORKER_LOST, &format!("worker {worker} is gone")))
             }
             Loss::Disrupted => {}
         }
@@ -90,8 +97,8 @@ impl StreamCoordinator {
     }
 
     fn note_loss(&mut self, message: String) {
-        self.effects.push(warning("WorkerLost", &message));
-        self.health.record_loss(message);
+        self.effects.push(warning(WORKER_LOST, &message));
+        self.health.record_loss(Cause::new("WorkersFailing", message));
     }
 
     fn forget(&mut self, worker: &WorkerId) {
@@ -117,17 +124,17 @@ impl StreamCoordinator {
 
     /// Brings the leases in line with the spec, the workers and the time.
     pub(super) fn steer(&mut self) {
+        self.owing_since = self.owes_publish().then(|| self.owing_since.unwrap_or(self.now));
+        self.publish_abandoned &= self.owes_publish();
         let due = |time: Option<Timestamp>| time.is_some_and(|time| time <= self.now);
-        let (deletion_overdue, drain_overdue) = (due(self.deletion_deadline()), due(self.drain_deadline()));
-        if deletion_overdue && self.must_publish() {
+        let (publish_overdue, drain_overdue) = (due(self.publish_deadline()), due(self.drain_deadline()));
+        if publish_overdue && self.must_publish() {
             let path = self.job.state_path();
-            let message = format!(
-                "the last checkpoint under {path} may not be published; a new job may repeat its work"
-            );
+            let message = format!("the last checkpoint under {path} may lack its marker and its sink files");
             self.effects.push(warning("PublishAbandoned", &message));
-            self.deletion_abandoned = true;
+            self.publish_abandoned = true;
         }
-        if deletion_overdue || drain_overdue || self.holder_has_declined() {
+        if publish_overdue || drain_overdue || self.holder_has_declined() {
             self.end_epoch();
         }
         if self.is_live() { self.watch_epoch() } else { self.rest() }
@@ -180,7 +187,7 @@ impl StreamCoordinator {
     }
 
     /// How many holders the next epoch should have.
-    fn wanted(&self) -> usize {
+    pub(super) fn wanted(&self) -> usize {
         if self.must_publish() {
             1
         } else if self.should_run() && !self.health.is_halted() {

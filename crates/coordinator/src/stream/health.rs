@@ -25,7 +25,7 @@ pub(super) struct Health {
     /// The last failure that a worker could name.
     failure: Option<Cause>,
     /// The last loss of a worker.
-    loss: Option<String>,
+    loss: Option<Cause>,
 }
 
 impl Health {
@@ -46,8 +46,8 @@ impl Health {
         }
     }
 
-    pub fn record_loss(&mut self, message: String) {
-        self.loss = Some(message);
+    pub fn record_loss(&mut self, cause: Cause) {
+        self.loss = Some(cause);
     }
 
     /// The live epoch has shown that the job can run.
@@ -78,7 +78,10 @@ impl Health {
     pub fn stall(&self) -> Option<Cause> {
         let losses = || {
             let loss = self.loss.as_ref().filter(|_| self.keeps_failing())?;
-            Some(Cause::new("WorkersFailing", format!("epochs keep ending before a checkpoint: {loss}")))
+            Some(Cause::new(
+                &loss.reason,
+                format!("epochs keep ending before a checkpoint: {}", loss.message),
+            ))
         };
         self.failure.clone().or_else(losses)
     }

@@ -15,9 +15,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slatemill_crds::stream::Checkpoint;
-use slatemill_crds::{StreamJob, StreamJobSpec, StreamJobStatus};
-use slatemill_protocol::WorkerId;
+use slatemill_crds::{ConditionType, StreamJob, StreamJobSpec, StreamJobStatus};
 use slatemill_protocol::stream::{CheckpointId, Commit, Order, Orders, Report, Request};
+use slatemill_protocol::{Blame, Failure, WorkerId};
 
 pub use self::health::HALTED;
 use self::health::Health;
@@ -25,8 +25,8 @@ use self::roster::Roster;
 use crate::summary::{add_counters, invalid, warning};
 use crate::{Cause, Coordinator, Demand, Effect, Input, Surroundings, Ticket};
 
-/// How long a deleted job may take to publish what it has committed.
-const DELETION_DEADLINE: Duration = Duration::from_secs(60);
+/// How long a job that has stopped, or is being deleted, may take to publish what it has committed.
+const PUBLISH_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The state machine of one `StreamJob`.
 pub struct StreamCoordinator {
@@ -37,13 +37,17 @@ pub struct StreamCoordinator {
     surroundings: Option<Surroundings>,
     roster: Roster,
     health: Health,
+    /// How a worker crashed before its first report, until another has made one.
+    false_start: Option<Cause>,
     /// When the live epoch was told to drain.
     draining_since: Option<Timestamp>,
     /// Since when the live epoch's leader has said that events flow.
     flowing_since: Option<Timestamp>,
     /// When the rate in status has gone stale.
     rate_expiry: Timestamp,
-    deletion_abandoned: bool,
+    /// Since when a job that is not to run has had a checkpoint to publish.
+    owing_since: Option<Timestamp>,
+    publish_abandoned: bool,
     /// The time of the step in hand, or else of the last.
     now: Timestamp,
     effects: Vec<Effect<Orders>>,
@@ -57,19 +61,28 @@ impl Coordinator for StreamCoordinator {
     fn resume(job: &StreamJob, now: Timestamp) -> Self {
         let mut status = job.status.clone().unwrap_or_default();
         // The spec was edited while no coordinator was looking, and nothing says which fields.
-        if status.common.observed_generation != job.metadata.generation {
+        let edited = status.common.observed_generation != job.metadata.generation;
+        if edited {
             status.worker_generation = job.metadata.generation.unwrap_or_default();
         }
-        let ready = status.common.holding(slatemill_crds::ConditionType::Ready).is_some();
+        let mut health = Health::default();
+        if let Some(stall) =
+            status.common.holding(ConditionType::Stalled).filter(|s| s.reason == HALTED && !edited)
+        {
+            health.record_failure(&Failure::new(Blame::Job, &stall.message));
+        }
+        let ready = status.common.holding(ConditionType::Ready).is_some();
         Self {
             roster: Roster::of(status.leases.iter().map(|lease| WorkerId(lease.holder.clone())), now),
             invalid: invalid(job),
             surroundings: None,
-            health: Health::default(),
+            health,
+            false_start: None,
             draining_since: None,
             flowing_since: ready.then_some(now),
             rate_expiry: later(now, rate_lifetime(&job.spec)),
-            deletion_abandoned: false,
+            owing_since: None,
+            publish_abandoned: false,
             job: job.clone(),
             status,
             now,
@@ -113,12 +126,8 @@ impl Coordinator for StreamCoordinator {
         let workers = if self.is_live() && !self.should_run() {
             // A draining epoch needs its members. When there are more workers than these, the newest go.
             self.job.spec.common.workers.max(self.status.leases.len() as u32)
-        } else if self.must_publish() {
-            1
-        } else if self.should_run() {
-            self.job.spec.common.workers
         } else {
-            0
+            (if self.should_run() { self.job.spec.common.workers } else { 0 }).max(self.must_publish().into())
         };
         let over = self.status.common.is_finished() || self.deletion_deadline().is_some();
         Demand { workers, settled: over && !self.is_live() && !self.must_publish() }
@@ -132,7 +141,7 @@ impl Coordinator for StreamCoordinator {
             self.next_epoch_at(),
             self.flowing_since.and_then(|since| self.health.proven_at(since)),
             (self.status.events_per_second > 0).then_some(self.rate_expiry),
-            self.deletion_deadline(),
+            self.publish_deadline(),
         ];
         // Only a lease waits for `Wake`. Every other time that has passed was acted on in the last step.
         let [expiry, others @ ..] = times;
@@ -151,11 +160,17 @@ impl StreamCoordinator {
         if unscaled != self.job.spec {
             self.status.worker_generation = job.metadata.generation.unwrap_or_default();
         }
+        if job.metadata.deletion_timestamp != self.job.metadata.deletion_timestamp {
+            self.publish_abandoned = false;
+        }
         self.invalid = invalid(&job);
         self.job = job;
     }
 
     fn hear(&mut self, ticket: Ticket, worker: WorkerId, report: Report) {
+        if self.roster.report(&worker).is_none() {
+            self.false_start = None;
+        }
         let (outcome, superseded) = self.roster.hear(&worker, ticket, report, self.now);
         if let Some(ticket) = superseded {
             self.reply(ticket, Order::Continue);
@@ -177,7 +192,7 @@ impl StreamCoordinator {
         self.status.lag_bytes = commit.lag_bytes;
         self.status.events_per_second = commit.events_per_second;
         self.rate_expiry = later(self.now, rate_lifetime(&self.job.spec));
-        self.effects.extend(commit.warnings.iter().map(|message| warning("SourceFileChanged", message)));
+        self.effects.extend(commit.warnings.iter().map(|message| warning("FileWarning", message)));
         self.health.prove();
     }
 
@@ -227,18 +242,27 @@ impl StreamCoordinator {
         !stopped && self.deletion_deadline().is_none() && self.invalid.is_none() && self.waiting().is_none()
     }
 
-    /// Whether the job is being deleted with a checkpoint whose marker or sink files may be missing.
-    fn must_publish(&self) -> bool {
+    /// Whether the last checkpoint's marker or sink files may be missing, with no ordinary epoch coming to see to them.
+    fn owes_publish(&self) -> bool {
         let unpublished = self.status.checkpoint.as_ref().is_some_and(|last| !last.published);
-        unpublished && self.deletion_deadline().is_some() && !self.deletion_abandoned
+        unpublished && (self.health.is_halted() || !self.should_run())
+    }
+
+    /// Whether an epoch is wanted that does nothing but publish.
+    fn must_publish(&self) -> bool {
+        self.owes_publish() && !self.publish_abandoned
+    }
+
+    fn publish_deadline(&self) -> Option<Timestamp> {
+        self.deletion_deadline().or(self.owing_since.map(|since| later(since, PUBLISH_PATIENCE)))
     }
 
     fn deletion_deadline(&self) -> Option<Timestamp> {
-        self.job.metadata.deletion_timestamp.as_ref().map(|since| later(since.0, DELETION_DEADLINE))
+        self.job.metadata.deletion_timestamp.as_ref().map(|since| later(since.0, PUBLISH_PATIENCE))
     }
 
     fn lease_duration(&self) -> Duration {
-        self.job.spec.common.lease_duration.0.max(Duration::from_secs(1))
+        self.job.spec.common.lease_term()
     }
 
     /// How long a report may wait for its answer.

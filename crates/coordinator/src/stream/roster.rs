@@ -1,6 +1,6 @@
 //! The workers that a coordinator has heard from. None of this is in status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,9 +10,14 @@ use slatemill_protocol::stream::{Activity, Outcome, Report};
 use super::later;
 use crate::Ticket;
 
+/// Enough to know a loss that is told again, for as long as its pod lingers.
+const REMEMBERED: usize = 1024;
+
 #[derive(Default)]
 pub(super) struct Roster {
     workers: BTreeMap<WorkerId, Entry>,
+    /// Those that were forgotten most recently.
+    gone: VecDeque<WorkerId>,
 }
 
 struct Entry {
@@ -33,7 +38,7 @@ impl Entry {
 
 impl Roster {
     pub fn of(holders: impl Iterator<Item = WorkerId>, now: Timestamp) -> Self {
-        Self { workers: holders.map(|holder| (holder, Entry::new(now))).collect() }
+        Self { workers: holders.map(|holder| (holder, Entry::new(now))).collect(), gone: VecDeque::new() }
     }
 
     /// Files a report. Gives the outcome in it, if that is news, and a ticket that no longer stands for the worker.
@@ -98,7 +103,13 @@ impl Roster {
 
     /// Gives the ticket that still needs an answer.
     pub fn forget(&mut self, worker: &WorkerId) -> Option<Ticket> {
+        self.gone.push_front(worker.clone());
+        self.gone.truncate(REMEMBERED);
         self.workers.remove(worker)?.ticket
+    }
+
+    pub fn is_gone(&self, worker: &WorkerId) -> bool {
+        self.gone.contains(worker) && !self.workers.contains_key(worker)
     }
 
     pub fn silent(&self, lease: Duration, now: Timestamp) -> Vec<WorkerId> {

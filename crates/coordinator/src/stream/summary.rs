@@ -2,17 +2,21 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slatemill_crds::{ConditionType, Phase};
+use slatemill_protocol::Blame;
 use slatemill_protocol::stream::EVENTS;
 
 use super::StreamCoordinator;
-use crate::Cause;
 use crate::summary::{explain, notice, observe};
+use crate::{Cause, STORE_UNAVAILABLE};
 
 impl StreamCoordinator {
     pub(super) fn summarise(&mut self) {
         let phase = self.phase();
-        let stalled = self.stalled();
-        let waiting = self.waiting().cloned();
+        let (mut stalled, mut waiting) = (self.stalled(), self.waiting().cloned());
+        // Whoever sees `Halted` may take the sinks to be whole, and a local run exits on it.
+        if self.must_publish() && self.health.is_halted() {
+            waiting = stalled.take().map(|cause| Cause::new("Publishing", cause.message));
+        }
         let (ready, reason) = match &stalled {
             _ if self.flowing_since.is_some() => (true, "Flowing"),
             Some(cause) => (false, cause.reason.as_str()),
@@ -64,10 +68,18 @@ impl StreamCoordinator {
         let trouble = || {
             let (worker, trouble) =
                 self.roster.reports().find_map(|(w, report)| Some((w, report.trouble.as_ref()?)))?;
-            Some(Cause::new("WorkerWaiting", format!("{worker}: {trouble}")))
+            let reason =
+                if trouble.blame == Blame::StoreUnavailable { STORE_UNAVAILABLE } else { "FunctionStuck" };
+            Some(Cause::new(reason, format!("worker {worker}: {trouble}")))
         };
         let obstacle = || self.surroundings.as_ref()?.obstacle.clone();
-        self.invalid.clone().or_else(|| self.health.stall()).or_else(trouble).or_else(obstacle)
+        let false_start = || self.false_start.clone().filter(|_| self.status.leases.len() < self.wanted());
+        self.invalid
+            .clone()
+            .or_else(|| self.health.stall())
+            .or_else(trouble)
+            .or_else(obstacle)
+            .or_else(false_start)
     }
 }
 

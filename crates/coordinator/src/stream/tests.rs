@@ -323,3 +323,48 @@ fn after_holds_back_the_first_epoch() {
     world.step(Input::Surroundings(Surroundings::default()));
     assert_eq!(world.machine.demand().workers, 1);
 }
+
+#[test]
+fn crashes_stall_the_job_when_they_repeat_or_keep_a_worker_from_starting() {
+    let crash =
+        |name: &str| Input::WorkerLost(WorkerId(name.into()), Loss::Crashed("ran out of memory".into()));
+    let mut world = World::with(&["a"]);
+    for (name, next) in [("a", "b"), ("b", "c"), ("c", "d")] {
+        assert_eq!(world.holding(ConditionType::Stalled), None);
+        world.frozen.push(name);
+        world.step(crash(name));
+        world.step(crash(name));
+        world.start(next);
+    }
+    assert!(world.machine.status.common.message.ends_with("worker c ran out of memory"));
+    assert!(world.commit("d", 4, 1) && world.holding(ConditionType::Stalled).is_none());
+
+    world.edit(|job| job.spec.common.workers = 2);
+    world.step(crash("e"));
+    assert_eq!(world.holding(ConditionType::Stalled), Some("WorkerCrashed"));
+    world.start("f");
+    assert_eq!(world.holding(ConditionType::Stalled), None);
+}
+
+#[test]
+fn a_job_that_halts_or_is_suspended_in_mid_commit_publishes_first() {
+    for halts in [true, false] {
+        let mut world = World::with(&["a", "b"]);
+        world.commit("a", 1, 1);
+        if halts {
+            world.end("b", Ending::Failed(Failure::new(Blame::Job, "a bad line")));
+        } else {
+            world.edit(|job| job.spec.common.suspend = true);
+            world.end("b", Ending::PeerLost { peer: WorkerId("a".into()), cause: "reset".into() });
+        }
+        world.pass(1000);
+        let publisher = if halts { "a" } else { "b" };
+        assert!(world.is_draining(publisher) && world.holding(ConditionType::Stalled).is_none());
+        world.end(publisher, Ending::Drained);
+        world.restart_coordinator();
+        world.pass(120_000);
+        assert!(world.leases().is_empty() && world.machine.status.checkpoint.as_ref().unwrap().published);
+        assert_eq!(world.holding(ConditionType::Stalled), halts.then_some(HALTED));
+        assert_eq!(world.machine.demand().workers, if halts { 2 } else { 0 });
+    }
+}

@@ -19,10 +19,9 @@ use crate::team::Team;
 use crate::tick::{Parcel, Piece, Position};
 
 /// Enough to spread the cost of a call into another process, and few enough to stay in a core's cache.
-pub const BATCH_EVENTS: usize = 2048;
+pub const BATCH_EVENTS: usize = 1024;
 /// How many of one lane's timers go off for one step in a tick. The rest open another at once.
 const TIMERS_PER_TICK: usize = 1024;
-const MAX_SLATE_BYTES: usize = 16 << 20;
 
 pub enum Task {
     /// Parse and map these lines.
@@ -251,12 +250,6 @@ impl Hand {
         }
         if let Some(lane) = lane {
             for (slot, value, timer) in self.slates.changed() {
-                if value.is_some_and(|value| value.len() > MAX_SLATE_BYTES) {
-                    let (key, limit) = (String::from_utf8_lossy(lane.key(slot)), MAX_SLATE_BYTES >> 20);
-                    return Err(Fault::job(format!(
-                        "step {name:?}: the slate of {key:?} is over the limit of {limit} MiB"
-                    )));
-                }
                 lane.put(slot, value, timer);
             }
         }

@@ -35,6 +35,7 @@ pub fn routes(plan: Arc<Plan>, stores: Stores, view: watch::Receiver<View>) -> R
     let access = |secret, variable| Access::new(http, secret, variable, std::env::var(variable).ok());
     let reads = Router::new()
         .route("/v1/slates/{step}", get(reads::page))
+        .route("/v1/slates/{step}/", get(reads::slate))
         .route("/v1/slates/{step}/{*key}", get(reads::slate))
         .route_layer(from_fn_with_state(access(&http.read_token_secret, Http::READ_TOKEN), access::guard));
     let writes = Router::new()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
@@ -12,6 +12,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use serde::Deserialize;
 use slatemill_protocol::stream::{CheckpointId, Epoch};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Refusal, Server, json};
@@ -49,12 +50,11 @@ pub(super) async fn post(
     let (source, _) = sources().find(|(_, source)| source.name == name).ok_or_else(unknown)?;
     let key = idempotency_key(&headers)?;
 
-    let size = body.size_hint().exact().unwrap_or(u64::MAX).min(MAX_BODY_BYTES as u64);
-    let room = server.room.try_acquire_many(size as u32).map_err(|_| busy())?;
     let slow = |_| {
         Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_PATIENCE:?} to arrive"))
     };
-    let text = normalised(timeout(BODY_PATIENCE, receive(body)).await.map_err(slow)??);
+    let (body, room) = timeout(BODY_PATIENCE, receive(body, &server.room)).await.map_err(slow)??;
+    let text = normalised(body);
     let check = || count_events(&server.plan.parsers[source], &text);
     let events = if text.len() > 256 << 10 { tokio::task::block_in_place(check) } else { check() }?;
     let count = memchr::memchr_iter(b'\n', &text).count() as u64;
@@ -161,17 +161,21 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
     key.map(|key| Some(key.into())).ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, unfit))
 }
 
-async fn receive(body: Body) -> Result<Vec<u8>, Refusal> {
+/// Gives the body, and the room that it takes up.
+async fn receive(body: Body, room: &Semaphore) -> Result<(Vec<u8>, SemaphorePermit<'_>), Refusal> {
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    let mut taken = room.try_acquire_many(0).map_err(|_| busy())?;
     while let Some(chunk) = chunks.next().await {
-        bytes.extend_from_slice(&chunk.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?);
+        let chunk = chunk.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?;
+        taken.merge(room.try_acquire_many(chunk.len() as u32).map_err(|_| busy())?);
+        bytes.extend_from_slice(&chunk);
         if bytes.len() > MAX_BODY_BYTES {
             let message =
                 format!("the body is over the limit of {} MiB; post it in parts", MAX_BODY_BYTES >> 20);
             return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
         }
     }
-    Ok(bytes)
+    Ok((bytes, taken))
 }
 
 /// The body's lines as a file's would be read: no byte-order mark, and one LF after each.

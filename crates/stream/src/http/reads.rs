@@ -33,6 +33,13 @@ pub struct PageParameters {
     limit: Option<usize>,
 }
 
+#[derive(Deserialize)]
+pub struct SlateName {
+    step: String,
+    #[serde(default)]
+    key: String,
+}
+
 #[derive(Default)]
 struct Found {
     slates: Vec<(String, String)>,
@@ -51,7 +58,7 @@ impl Found {
 
 pub(super) async fn slate(
     State(server): State<Arc<Server>>,
-    Path((step, key)): Path<(String, String)>,
+    Path(SlateName { step, key }): Path<SlateName>,
 ) -> Result<Response, Refusal> {
     let mut found = server.read(&step, Query::Key(key.clone())).await?;
     let none = || Refusal::new(StatusCode::NOT_FOUND, format!("step {step:?} has no slate for {key:?}"));
@@ -96,7 +103,10 @@ impl Server {
             let slates = tokio::task::spawn_blocking(move || snapshot.read(&step, &query)).await??;
             Ok::<_, Error>(Found { slates, checkpoint })
         };
-        stored.await.map_err(|error| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error))
+        stored.await.map_err(|error| match error {
+            Error::Invalid { .. } => Refusal::new(StatusCode::BAD_REQUEST, error),
+            _ => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error),
+        })
     }
 
     async fn read_live(&self, table: usize, query: &Query) -> Option<Vec<(String, String)>> {

@@ -12,6 +12,7 @@ use slatemill_slates::Layout;
 use slatemill_store::{Error, Location, Object, Stores};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
+use super::MAX_WARNINGS;
 use crate::exchange::Frame;
 use crate::fault::{Fault, Result};
 use crate::plan::{FILES_LEDGER, KEYS_LEDGER, Plan};
@@ -53,6 +54,8 @@ pub struct Committer<L> {
     /// The last checkpoint. It is published.
     last: Manifest,
     grace: Duration,
+    /// For the user, with the next commit.
+    warnings: Vec<String>,
 }
 
 impl<L: Link> Committer<L> {
@@ -65,7 +68,15 @@ impl<L: Link> Committer<L> {
         last: Option<CheckpointId>,
     ) -> Result<Self> {
         let (stores, team) = (stores.clone(), team.clone());
-        let mut this = Self { stores, state, link, team, last: Manifest::empty(), grace: GRACE_BOUNDS.1 };
+        let mut this = Self {
+            stores,
+            state,
+            link,
+            team,
+            last: Manifest::empty(),
+            grace: GRACE_BOUNDS.1,
+            warnings: Vec::new(),
+        };
         if let Some(id) = last {
             this.publish(Manifest::load(&this.stores, &this.state, id).await?).await?;
         }
@@ -84,10 +95,19 @@ impl<L: Link> Committer<L> {
             .0
             .saturating_mul(GRACE_INTERVALS)
             .clamp(GRACE_BOUNDS.0, GRACE_BOUNDS.1);
-        if self.last.id.number > 0 {
-            check_fit(&self.last, plan)?;
-        } else if let Some((earlier, id)) = StateFolder::newest(&self.stores, self.state.path()).await? {
-            self.adopt(&earlier, id, plan).await?;
+        let newest = StateFolder::newest(&self.stores, self.state.path()).await?;
+        match (self.last.id.number > 0, newest) {
+            // To go on would repeat what that job has done, in a history that no reader would find.
+            (true, Some((other, _))) if other.own() != self.state.own() => {
+                return Err(Fault::job(format!(
+                    "another job has since committed in {}; to go on from there, delete this job and apply it again \
+                     (for a local run, remove its folder under --state)",
+                    other.own()
+                )));
+            }
+            (true, _) => check_fit(&self.last, plan)?,
+            (false, Some((earlier, id))) => self.adopt(&earlier, id, plan).await?,
+            (false, None) => {}
         }
         self.last.shards = plan.spec.shards;
         Ok(&self.last)
@@ -99,7 +119,7 @@ impl<L: Link> Committer<L> {
             return Err(Fault::job(format!("{} {cause}; delete the job and apply it again", earlier.own())));
         }
         let found = Manifest::load(&self.stores, earlier, id).await?;
-        found.publish_sinks(&self.stores).await?;
+        self.warnings = found.publish_sinks(&self.stores).await?;
         check_fit(&found, plan)?;
         let mut copies = Vec::new();
         for (name, size) in found.layout.objects() {
@@ -174,7 +194,8 @@ impl<L: Link> Committer<L> {
         )
     }
 
-    async fn commit(&mut self, manifest: Manifest, commit: Commit) -> Result {
+    async fn commit(&mut self, manifest: Manifest, mut commit: Commit) -> Result {
+        commit.warnings.extend(self.warnings.drain(..).take(MAX_WARNINGS));
         manifest.store(&self.stores, &self.state).await?;
         let answer: Orders = self.link.call(&Request::Commit(commit)).await.map_err(Fault::passing)?;
         if answer.checkpoint != Some(manifest.id) {
@@ -184,7 +205,7 @@ impl<L: Link> Committer<L> {
     }
 
     async fn publish(&mut self, manifest: Manifest) -> Result {
-        manifest.publish(&self.stores, &self.state).await?;
+        self.warnings = manifest.publish(&self.stores, &self.state).await?;
         self.team.members().for_each(|member| self.team.send(member, Frame::Published(manifest.id)));
         self.last = manifest;
         Ok(())

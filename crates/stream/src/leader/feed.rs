@@ -6,6 +6,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use slatemill_input::Position;
 use slatemill_store::Stores;
 
+use super::MAX_WARNINGS;
 use super::files::Reader;
 use crate::fault::{Fault, Result};
 use crate::plan::Plan;
@@ -16,7 +17,6 @@ use crate::tick::{Lines, Pacer};
 
 /// About how large the reader's blocks are.
 const BLOCK_BYTES: usize = 256 << 10;
-const MAX_WARNINGS: usize = 3;
 
 pub enum Item {
     Block(Block),

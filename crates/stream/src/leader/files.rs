@@ -54,7 +54,11 @@ impl Reader {
             let began = Instant::now();
             let mut files = self.stores.block_on(input.pattern.list(&self.stores))?.files;
             let pause = (began.elapsed() * PAUSE_PER_LISTING).min(LONGEST_POLL);
-            if files.is_empty() && !spec.follow && bookmark.is_none() {
+            if files.is_empty()
+                && !spec.follow
+                && bookmark.is_none()
+                && self.shelf.is_blank(self.plan.ledger(self.source))?
+            {
                 let cause = format!("no file matches {:?}; correct the path, or set follow: true", spec.path);
                 return Err(Fault::job(format!("source {:?}: {cause}", source.name)));
             }

@@ -29,6 +29,8 @@ use crate::tick::{Clock, Freeze, Lines, Message, Pacer, Piece, Pulse, RateLimit,
 
 /// What a file or a post costs of a tick's budget beyond its bytes. It bounds the pieces in a tick.
 const OVERHEAD_BYTES: usize = 64;
+/// Each becomes an Event, so a checkpoint carries only so many of a kind.
+const MAX_WARNINGS: usize = 3;
 
 pub struct Leader {
     plan: Arc<Plan>,
@@ -47,6 +49,10 @@ pub struct Leader {
     /// The source that is served first in the next tick.
     turn: usize,
     draining: bool,
+    /// The rest of a post that is larger than a tick. A post counts whole or not at all, so no freeze comes before it.
+    unfinished: Option<Lines>,
+    /// When the last source ended. The timers that were due by then still go off.
+    ended_at: Option<i64>,
 }
 
 struct Source {
@@ -95,6 +101,8 @@ impl Leader {
             opened: None,
             turn: 0,
             draining: false,
+            unfinished: None,
+            ended_at: None,
         })
     }
 
@@ -115,6 +123,11 @@ impl Leader {
         if self.opened.is_none() {
             return Ok(self.open_tick(Vec::new(), false));
         }
+        if let Some(mut post) = self.unfinished.take() {
+            let lines = post.take(self.pacer.budget(), u64::MAX);
+            self.unfinished = (post.count > 0).then_some(post);
+            return Ok(self.open_tick(vec![lines], false));
+        }
         if !self.draining && self.team.standing.borrow().draining {
             self.draining = true;
             self.team.posts.close();
@@ -128,11 +141,15 @@ impl Leader {
             return self.freeze(now);
         }
         let mut wake = Vec::new();
-        if let Some(budget) = self.pacer.budget() {
-            let input = self.take_input(budget, now)?;
+        if !self.pacer.is_paused() {
+            let input = self.take_input(self.pacer.budget(), now)?;
             let wall = self.clock().wall;
-            let timer = self.next_timer.filter(|_| self.closing().is_none() || !input.is_empty());
-            let due = !self.draining && timer.is_some_and(|time| time <= wall);
+            if self.sources.iter().all(|source| source.feed.as_ref().is_some_and(Feed::has_ended)) {
+                self.ended_at.get_or_insert(wall);
+            }
+            let timer =
+                self.next_timer.filter(|time| !self.draining && self.ended_at.is_none_or(|end| *time <= end));
+            let due = timer.is_some_and(|time| time <= wall);
             if due || !input.is_empty() {
                 return Ok(self.open_tick(input, due));
             }
@@ -150,7 +167,7 @@ impl Leader {
 
     /// How the epoch ends, once nothing more will come in.
     fn closing(&self) -> Option<Ending> {
-        if self.sources.iter().all(|source| source.feed.as_ref().is_some_and(Feed::has_ended)) {
+        if self.ended_at.is_some_and(|end| self.next_timer.is_none_or(|time| time > end)) {
             return Some(Ending::Finished);
         }
         (self.draining && self.team.posts.is_empty()).then_some(Ending::Drained)
@@ -169,7 +186,7 @@ impl Leader {
             let (allowance, mut taken) = (limit.as_ref().map_or(u64::MAX, |limit| limit.allowance(now)), 0);
             // Even when others have filled the tick, a source gets a share, so that none starves.
             room = room.max(budget / 8);
-            while room > 0 && taken < allowance {
+            while room > 0 && taken < allowance && self.unfinished.is_none() {
                 let lines = match feed {
                     Some(_) if self.draining => None,
                     Some(feed) => feed.take(room, allowance - taken, &mut self.pacer)?,
@@ -177,13 +194,19 @@ impl Leader {
                         self.team.posts.admit(&self.team, &self.shelf, index, self.number, &mut self.pacer)?
                     }
                 };
-                let Some(lines) = lines else { break };
-                room = room.saturating_sub(lines.text.len() + OVERHEAD_BYTES);
+                let Some(mut lines) = lines else { break };
                 taken += lines.count;
+                if feed.is_none() && lines.text.len() > room {
+                    let first = lines.take(room, u64::MAX);
+                    self.unfinished =
+                        Some(std::mem::replace(&mut lines, first)).filter(|rest| rest.count > 0);
+                }
+                room = room.saturating_sub(lines.text.len() + OVERHEAD_BYTES);
                 input.push(lines);
             }
             if let Some(limit) = limit.filter(|_| taken > 0) {
                 limit.spend(taken, now);
+                self.team.posts.hold(index, self.started + limit.ready_at());
             }
         }
         Ok(input)

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -17,6 +18,8 @@ use crate::tick::{Lines, Pacer};
 
 /// A source's queue turns posts away once it holds this much, or a second's worth of its `maxRate`.
 const QUEUE_BYTES: usize = 16 << 20;
+/// It also does while the source must wait longer than this for its rate.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 /// What a queued post takes beyond its lines.
 const POST_BYTES: usize = 256;
 
@@ -49,8 +52,17 @@ struct Queue {
     bytes: usize,
     lines: u64,
     most_lines: u64,
+    held_until: Instant,
     ledger: usize,
     origin: Arc<str>,
+}
+
+impl Queue {
+    fn is_full(&self) -> bool {
+        self.bytes >= QUEUE_BYTES
+            || self.lines >= self.most_lines
+            || self.held_until > Instant::now() + LONGEST_HOLD
+    }
 }
 
 impl Posts {
@@ -60,6 +72,7 @@ impl Posts {
             bytes: 0,
             lines: 0,
             most_lines: source.max_rate.map_or(u64::MAX, u64::from),
+            held_until: Instant::now(),
             ledger: plan.ledger(index),
             origin: format!("a post to {}:", source.name).into(),
         });
@@ -71,6 +84,11 @@ impl Posts {
         self.0.lock().open = false;
     }
 
+    /// Notes that a source's rate lets nothing more in before `until`.
+    pub fn hold(&self, source: usize, until: Instant) {
+        self.0.lock().by_source[source].held_until = until;
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.lock().by_source.iter().all(|queue| queue.posts.is_empty())
     }
@@ -80,9 +98,7 @@ impl Posts {
         let open = queues.open && !team.has_ended();
         let answer = match queues.by_source.get_mut(post.source).filter(|_| open) {
             None => Some(Answer::Unable),
-            Some(queue) if queue.bytes >= QUEUE_BYTES || queue.lines >= queue.most_lines => {
-                Some(Answer::Busy)
-            }
+            Some(queue) if queue.is_full() => Some(Answer::Busy),
             Some(queue) => {
                 let answer = (!post.wait).then_some(Answer::Queued);
                 queue.bytes += post.text.len() + POST_BYTES;

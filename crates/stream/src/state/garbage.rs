@@ -7,12 +7,15 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
-use slatemill_protocol::stream::Epoch;
+use futures::{StreamExt, TryStreamExt, stream};
+use slatemill_protocol::stream::{CheckpointId, Epoch};
 use slatemill_store::{Error, Location, Result, Stores, Upload};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Manifest, Marker, StateFolder, UPLOADS};
+
+const ABORTS_AT_ONCE: usize = 16;
 
 /// Deletes in the background, after a grace period for those who still read an older checkpoint.
 pub struct Collector {
@@ -55,24 +58,32 @@ impl Collector {
 /// Deletes all that the epochs before `live` have left and `last` does not name. `last` must be published, and none of
 /// those epochs may have committed after it or be able to.
 pub async fn sweep(stores: &Stores, state: &StateFolder, last: &Manifest, live: Epoch) -> Result<()> {
-    let markers = Marker::list(stores, state.path()).await?;
+    let (markers, listed) = tokio::try_join!(Marker::list(stores, state.path()), stores.list(state.own()))?;
     let markers = markers.iter().filter(|marker| marker.uid == state.uid && marker.id < last.id);
     let markers: Vec<_> =
         markers.map(|marker| state.marker(marker.incarnation, marker.id)).collect::<Result<_>>()?;
     stores.delete(state.path(), &markers).await?;
 
-    let listed = stores.list(state.own()).await?.into_iter().map(|object| object.location);
-    let garbage = garbage(state, listed, last, live)?;
-    for record in garbage.iter().filter(|object| object.name().ends_with(UPLOADS)) {
-        let uploads: Vec<Upload> = match stores.get(record).await {
-            Err(Error::NotFound { .. }) => continue,
-            read => serde_json::from_slice(&read?).unwrap_or_default(),
-        };
-        for upload in &uploads {
-            stores.abort(upload).await?;
-        }
-    }
+    let garbage = garbage(state, listed.into_iter().map(|object| object.location), last, live)?;
+    // The last checkpoint's epoch published all of its own before it, so those need no look.
+    let is_published = |id: CheckpointId| id.epoch == last.id.epoch && id <= last.id;
+    let records = garbage.iter().filter(|object| object.name().ends_with(UPLOADS));
+    let records = records.filter(|record| !state.writer_of(record.name()).is_some_and(is_published));
+    let aborts: Vec<_> = records.map(|record| abort_uploads(stores, record)).collect();
+    stream::iter(aborts).buffer_unordered(ABORTS_AT_ONCE).try_collect::<()>().await?;
     stores.delete(state.path(), &garbage).await
+}
+
+/// Frees those of a record's uploads that were never completed.
+async fn abort_uploads(stores: &Stores, record: &Location) -> Result<()> {
+    let uploads: Vec<Upload> = match stores.get(record).await {
+        Err(Error::NotFound { .. }) => return Ok(()),
+        read => serde_json::from_slice(&read?).unwrap_or_default(),
+    };
+    for upload in &uploads {
+        stores.abort(upload).await?;
+    }
+    Ok(())
 }
 
 pub(super) fn garbage(
@@ -85,7 +96,7 @@ pub(super) fn garbage(
     let needed: HashSet<_> = last.layout.objects().map(|(name, _)| name).chain([manifest.name()]).collect();
     // With nothing committed, a later epoch may yet take over another incarnation's runs.
     let oldest = Epoch(if last.id.number == 0 { 1 } else { 0 });
-    let is_over = |name: &str| state.epoch_of(name).is_some_and(|epoch| oldest <= epoch && epoch < live);
+    let is_over = |name: &str| state.writer_of(name).is_some_and(|id| oldest <= id.epoch && id.epoch < live);
     Ok(listed.filter(|object| is_over(object.name()) && !needed.contains(object.name())).collect())
 }
 

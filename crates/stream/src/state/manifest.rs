@@ -125,22 +125,22 @@ impl Manifest {
     /// Puts the marker in place, and then the sink files. It must be committed, and it may be published already.
     ///
     /// The marker comes first, because a later incarnation that missed it would write the same events again.
-    pub async fn publish(&self, stores: &Stores, state: &StateFolder) -> Result<()> {
+    pub async fn publish(&self, stores: &Stores, state: &StateFolder) -> Result<Vec<String>> {
         stores.put(&state.marker(self.incarnation, self.id)?, Default::default()).await?;
         self.publish_sinks(stores).await
     }
 
-    pub async fn publish_sinks(&self, stores: &Stores) -> Result<()> {
+    /// Gives a warning for each file that is neither staged nor in place. Its reader may simply have taken it away,
+    /// so that cannot stop the job.
+    pub async fn publish_sinks(&self, stores: &Stores) -> Result<Vec<String>> {
         let complete = async |upload: &Upload| match stores.complete(upload).await {
-            Err(Error::NotFound { what, .. }) => {
-                tracing::warn!(
-                    "{what} is neither staged nor in place; it is taken to be published and since removed"
-                );
-                Ok(())
-            }
-            done => done,
+            Err(Error::NotFound { what, .. }) => Ok(Some(format!(
+                "the sink file {what} is gone; unless a reader removed it, its events are missing"
+            ))),
+            done => done.map(|()| None),
         };
-        futures::future::try_join_all(self.uploads.iter().map(complete)).await.map(drop)
+        let warnings = futures::future::try_join_all(self.uploads.iter().map(complete)).await?;
+        Ok(warnings.into_iter().flatten().collect())
     }
 }
 

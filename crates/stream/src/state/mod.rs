@@ -104,10 +104,10 @@ impl StateFolder {
         format!("{number:012}-{member:03}-{sink}-{}.jsonl", self.tag)
     }
 
-    /// The epoch that wrote an object in [`Self::own`]. One that was copied in is older than every epoch.
-    fn epoch_of(&self, name: &str) -> Option<Epoch> {
+    /// The checkpoint for which an object in [`Self::own`] was written. One that was copied in has epoch 0.
+    fn writer_of(&self, name: &str) -> Option<CheckpointId> {
         let mut parts = name.split(['-', '.']);
-        let (epoch, tag) = (parts.next()?.parse().ok()?, parts.nth(1)?);
-        Some(Epoch(if tag == self.tag { epoch } else { 0 }))
+        let (epoch, number, tag) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?);
+        Some(CheckpointId { number, epoch: Epoch(if tag == self.tag { epoch } else { 0 }) })
     }
 }

@@ -46,9 +46,14 @@ impl Pacer {
         (threads * MOST_BYTES_PER_THREAD).min(MOST_BYTES)
     }
 
-    /// How many bytes of lines the next tick may take, unless the sources must pause.
-    pub fn budget(&self) -> Option<usize> {
-        (self.dirty < DIRTY_BYTES).then_some(self.budget)
+    /// How many bytes of lines the next tick may take.
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
+    /// Whether the sources must wait for a freeze.
+    pub fn is_paused(&self) -> bool {
+        self.dirty >= DIRTY_BYTES
     }
 
     /// A tick of so many bytes has ended.
@@ -77,7 +82,7 @@ impl Pacer {
     /// When to freeze, if there is anything to commit. `last` means that no more will come in.
     pub fn freeze_at(&self, last: bool) -> Option<Duration> {
         let gap = match () {
-            () if last || self.dirty >= DIRTY_BYTES => Duration::ZERO,
+            () if last || self.is_paused() => Duration::ZERO,
             () if self.awaited => self.interval.min(LEAST_GAP),
             () => self.interval,
         };

@@ -83,11 +83,11 @@ fn ticks_grow_for_fast_functions_and_shrink_for_slow_or_prolific_ones() {
     let settled = |nanos_per_byte: u64, growth: u64| {
         let mut pacer = Pacer::new(ms(1000), 2);
         for _ in 0..20 {
-            let bytes = pacer.budget().unwrap();
+            let bytes = pacer.budget();
             let pulse = Pulse { sent: bytes as u64 * growth, ..Pulse::default() };
             pacer.settle(bytes, Duration::from_nanos(bytes as u64 * nanos_per_byte), pulse);
         }
-        pacer.budget().unwrap()
+        pacer.budget()
     };
     assert_eq!(settled(1, 1), 4 << 20);
     assert!(settled(25_000, 1).abs_diff(10_000) < 10);
@@ -105,7 +105,7 @@ fn checkpoints_come_one_at_a_time_and_only_after_a_change() {
     assert_eq!(pacer.freeze_at(false), Some(ms(200)));
     pacer.freeze(ms(200));
     pacer.settle(10, ms(1), Pulse { dirty: 1 << 30, ..Pulse::default() });
-    assert_eq!((pacer.freeze_at(true), pacer.budget()), (None, None));
+    assert_eq!((pacer.freeze_at(true), pacer.is_paused()), (None, true));
     pacer.published();
     assert_eq!(pacer.freeze_at(false), Some(ms(200)));
 }

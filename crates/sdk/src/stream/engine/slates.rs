@@ -5,6 +5,7 @@ use crate::{Error, Result};
 
 /// A buffer larger than this is freed after its batch, so that rare large slates do not add up.
 const KEPT_BYTES: usize = 1024;
+const MAX_SLATE_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Default)]
 struct Entry {
@@ -89,6 +90,9 @@ impl Slates {
         let mut slate =
             Slate { before: &entry.value, after: &mut self.scratch, written: false, timer: entry.timer };
         call(&mut slate)?;
+        if slate.after.len() > MAX_SLATE_BYTES {
+            return Err(Error::new(format!("the slate is over the limit of {} MiB", MAX_SLATE_BYTES >> 20)));
+        }
         let Slate { written, timer, .. } = slate;
         let changed = written || timer != entry.timer;
         if changed && timer.is_some() && slate.json().is_none() {
