@@ -45,7 +45,9 @@ pub(crate) trait Backend: Send + Sync {
     async fn get(&self, location: &Location) -> Result<Bytes>;
     async fn put(&self, location: &Location, body: Bytes) -> Result<()>;
     async fn delete(&self, folder: &Location, objects: &[Location]) -> Result<()>;
+    async fn delete_version(&self, object: &Object) -> Result<()>;
     async fn begin_upload(&self, location: &Location) -> Result<Upload>;
     async fn complete(&self, upload: &Upload) -> Result<()>;
+    async fn is_completed(&self, upload: &Upload) -> Result<bool>;
     async fn abort(&self, upload: &Upload) -> Result<()>;
 }

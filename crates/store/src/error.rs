@@ -17,7 +17,7 @@ pub enum Error {
     /// The store kept failing. Nobody is at fault: try again later.
     #[error("{what}: {cause}")]
     Unavailable { what: String, cause: String },
-    /// The store said no: credentials, permissions or the bucket need mending.
+    /// The store said no: credentials, permissions, free space or the bucket need mending.
     #[error("{what}: {cause}")]
     Refused { what: String, cause: String },
     /// The stored bytes are not what was written.
@@ -74,7 +74,11 @@ impl Error {
         error.downcast::<Self>().unwrap_or_else(|error| {
             let kind = match error.kind() {
                 Io::NotFound => ErrorKind::NotFound,
-                Io::PermissionDenied | Io::ReadOnlyFilesystem => ErrorKind::Refused,
+                Io::PermissionDenied
+                | Io::ReadOnlyFilesystem
+                | Io::StorageFull
+                | Io::QuotaExceeded
+                | Io::FileTooLarge => ErrorKind::Refused,
                 Io::UnexpectedEof | Io::InvalidData => ErrorKind::Damaged,
                 Io::NotADirectory
                 | Io::IsADirectory

@@ -75,11 +75,10 @@ impl Folder {
     pub fn publish(self, upload: &Upload) -> Result<()> {
         let target = path_of(&upload.location);
         let failed = |e| Error::from_io(&upload.location, e);
-        if present(fs::rename(staged_path(upload)?, target)).map_err(failed)?.is_none() {
-            let found = present(fs::metadata(target)).map_err(failed)?.as_ref().map(identity);
-            if found.is_none_or(|found| upload.id.split_once('.').is_none_or(|(_, ours)| ours != found)) {
-                return Err(Error::upload_gone(&upload.location));
-            }
+        if present(fs::rename(staged_path(upload)?, target)).map_err(failed)?.is_none()
+            && !is_published(upload)?
+        {
+            return Err(Error::upload_gone(&upload.location));
         }
         self.sync_folder(folder_of(target)).map_err(failed)
     }
@@ -157,6 +156,15 @@ impl Backend for Folder {
         .await?
     }
 
+    async fn delete_version(&self, object: &Object) -> Result<()> {
+        let Object { location, etag: version, .. } = object.clone();
+        spawn_blocking(move || match metadata(&location)? {
+            Some(found) if version == Some(etag(&found)) => remove(path_of(&location)),
+            _ => Ok(()),
+        })
+        .await?
+    }
+
     async fn begin_upload(&self, location: &Location) -> Result<Upload> {
         let (this, location) = (*self, location.clone());
         spawn_blocking(move || this.stage(&location)).await?
@@ -165,6 +173,11 @@ impl Backend for Folder {
     async fn complete(&self, upload: &Upload) -> Result<()> {
         let (this, upload) = (*self, upload.clone());
         spawn_blocking(move || this.publish(&upload)).await?
+    }
+
+    async fn is_completed(&self, upload: &Upload) -> Result<bool> {
+        let upload = upload.clone();
+        spawn_blocking(move || is_published(&upload)).await?
     }
 
     async fn abort(&self, upload: &Upload) -> Result<()> {
@@ -176,6 +189,15 @@ impl Backend for Folder {
 /// Removes all of `folder`, also files that a killed writer left staged and no listing shows.
 pub(crate) async fn remove_tree(folder: &Location) -> Result<()> {
     present(tokio::fs::remove_dir_all(path_of(folder)).await).map(drop).map_err(|e| Error::from_io(folder, e))
+}
+
+fn is_published(upload: &Upload) -> Result<bool> {
+    let ours = upload.id.split_once('.').map(|(_, identity)| identity);
+    Ok(metadata(&upload.location)?.is_some_and(|found| ours == Some(&identity(&found))))
+}
+
+fn metadata(location: &Location) -> Result<Option<Metadata>> {
+    present(fs::metadata(path_of(location))).map_err(|e| Error::from_io(location, e))
 }
 
 fn walk(folder: &Location, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Object>> {

@@ -99,6 +99,12 @@ impl Stores {
         self.backend(folder).delete(folder, objects).await
     }
 
+    /// Deletes an object unless another version has taken its place. The version is checked just before, and
+    /// again as part of the delete by stores that honour `If-Match` there.
+    pub async fn delete_version(&self, object: &Object) -> Result<()> {
+        self.backend(&object.location).delete_version(object).await
+    }
+
     /// Deletes whatever is inside `folder` now, with any local file that a killed writer left staged. Safe
     /// only for a folder that nothing will ever need again, such as one named by a finished job's UID.
     pub async fn delete_folder(&self, folder: &Location) -> Result<()> {
@@ -119,6 +125,11 @@ impl Stores {
     /// the object is the one that this upload made; `NotFound` means that the bytes must be written anew.
     pub async fn complete(&self, upload: &Upload) -> Result<()> {
         self.backend(&upload.location).complete(upload).await
+    }
+
+    /// Whether the object at the upload's location is the one that this upload made.
+    pub async fn is_completed(&self, upload: &Upload) -> Result<bool> {
+        self.backend(&upload.location).is_completed(upload).await
     }
 
     /// Frees an upload's bytes. One that is completed or already gone is left alone.

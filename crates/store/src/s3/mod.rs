@@ -197,12 +197,38 @@ impl Backend for S3 {
         Ok(())
     }
 
+    async fn delete_version(&self, object: &Object) -> Result<()> {
+        let Object { location, etag, .. } = object;
+        let (bucket, key) = location.bucket_and_key();
+        let delete = |condition: Option<String>| {
+            self.request(location, Duration::ZERO, move |client: Client| {
+                client.delete_object().bucket(bucket).key(key).set_if_match(condition.clone()).send()
+            })
+        };
+        let outcome = match self.head(location).await {
+            Ok(found) if found.etag == *etag => match delete(etag.clone()).await {
+                // Some stores refuse the condition itself.
+                Err(Error::Refused { .. }) => delete(None).await.map(drop),
+                outcome => outcome.map(drop),
+            },
+            outcome => outcome.map(drop),
+        };
+        match outcome {
+            Err(Error::NotFound { .. } | Error::Changed { .. }) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     async fn begin_upload(&self, location: &Location) -> Result<Upload> {
         self.create_multipart(location).await
     }
 
     async fn complete(&self, upload: &Upload) -> Result<()> {
         self.complete_multipart(upload).await
+    }
+
+    async fn is_completed(&self, upload: &Upload) -> Result<bool> {
+        self.made_by(upload).await
     }
 
     async fn abort(&self, upload: &Upload) -> Result<()> {

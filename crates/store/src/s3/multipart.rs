@@ -37,21 +37,25 @@ impl S3 {
     }
 
     pub(super) async fn complete_multipart(&self, upload: &Upload) -> Result<()> {
-        let (token, _) = token_and_id(upload)?;
         let Err(error) = self.join_parts(upload).await else { return Ok(()) };
         if error.kind() == ErrorKind::Unavailable {
             return Err(error);
         }
         // An earlier or concurrent call may have won, which stores report in several ways.
+        match error {
+            _ if self.made_by(upload).await? => Ok(()),
+            Error::NotFound { .. } => Err(Error::upload_gone(&upload.location)),
+            error => Err(error),
+        }
+    }
+
+    pub(super) async fn made_by(&self, upload: &Upload) -> Result<bool> {
+        let (token, _) = token_and_id(upload)?;
         let found = match self.describe(&upload.location).await {
             Err(Error::NotFound { .. }) => None,
             found => found?.metadata.and_then(|mut metadata| metadata.remove(TOKEN)),
         };
-        match error {
-            _ if found.as_deref() == Some(token) => Ok(()),
-            Error::NotFound { .. } => Err(Error::upload_gone(&upload.location)),
-            error => Err(error),
-        }
+        Ok(found.as_deref() == Some(token))
     }
 
     async fn join_parts(&self, upload: &Upload) -> Result<()> {

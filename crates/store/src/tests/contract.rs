@@ -28,6 +28,7 @@ on_both_stores!(
     an_upload_shows_only_once_completed,
     only_the_published_upload_completes_twice,
     deleting_twice_succeeds_and_never_leaves_the_folder,
+    deleting_a_version_spares_its_successor,
 );
 
 fn a_listing_is_recursive_sorted_and_stays_in_its_folder(place: &Place) {
@@ -113,7 +114,10 @@ fn only_the_published_upload_completes_twice(place: &Place) {
     RUNTIME.block_on(place.stores.abort(&loser)).unwrap();
     assert_eq!(complete(&loser), Err(ErrorKind::NotFound));
     let winner = place.stage("part", b"won!!");
+    let is_completed = |upload| RUNTIME.block_on(place.stores.is_completed(upload)).unwrap();
+    assert!(!is_completed(&winner));
     assert_eq!([&winner, &winner, &loser].map(complete), [Ok(()), Ok(()), Err(ErrorKind::NotFound)]);
+    assert_eq!([&winner, &loser].map(is_completed), [true, false]);
     assert_eq!(place.get("part").unwrap(), b"won!!");
     place.put("part", b"later");
     assert_eq!(complete(&winner), Err(ErrorKind::NotFound));
@@ -159,4 +163,22 @@ fn links_are_followed_and_a_broken_one_is_named_unless_hidden() {
     link("broken", "nowhere");
     let error = RUNTIME.block_on(place.stores.list(&place.top)).unwrap_err();
     assert!(error.to_string().contains("broken: it is a link to nothing"), "{error}");
+}
+
+fn deleting_a_version_spares_its_successor(place: &Place) {
+    let delete = |object| RUNTIME.block_on(place.stores.delete_version(object)).unwrap();
+    let (first, second) = (place.put("marker", b"first"), place.put("marker", b"second"));
+    delete(&first);
+    assert_eq!(place.names(), ["marker"]);
+    delete(&second);
+    delete(&second);
+    assert!(place.names().is_empty());
+}
+
+#[test]
+fn a_full_disk_is_a_refusal_and_so_not_waited_out() {
+    use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    for kind in [StorageFull, QuotaExceeded, FileTooLarge] {
+        assert_eq!(crate::Error::from_io("out", kind.into()).kind(), ErrorKind::Refused);
+    }
 }

@@ -57,7 +57,7 @@ impl Minio {
 
     fn is_ready(&self) -> std::io::Result<bool> {
         let mut connection = TcpStream::connect(self.address)?;
-        connection.write_all(b"GET /minio/health/cluster HTTP/1.0\r\n\r\n")?;
+        write!(connection, "GET /minio/health/cluster HTTP/1.0\r\nHost: {}\r\n\r\n", self.address)?;
         let mut answer = String::new();
         connection.read_to_string(&mut answer)?;
         Ok(answer.starts_with("HTTP/1.0 200"))
