@@ -16,6 +16,7 @@ pub(crate) mod builtin;
 mod field;
 mod function;
 mod lines;
+mod mask;
 mod output;
 mod sorted;
 #[cfg(test)]

@@ -12,21 +12,21 @@ pub trait Field {
 }
 
 impl<T: Field + ?Sized> Field for &T {
-    #[inline]
+    #[inline(always)]
     fn append_to(&self, line: &mut Vec<u8>) {
         (**self).append_to(line);
     }
 }
 
 impl<T: Field + ToOwned + ?Sized> Field for Cow<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn append_to(&self, line: &mut Vec<u8>) {
         (**self).append_to(line);
     }
 }
 
 impl<const N: usize> Field for [u8; N] {
-    #[inline]
+    #[inline(always)]
     fn append_to(&self, line: &mut Vec<u8>) {
         line.extend_from_slice(self);
     }
@@ -35,7 +35,7 @@ impl<const N: usize> Field for [u8; N] {
 macro_rules! fields {
     (|$value:ident, $line:ident| $append:expr; $($type:ty),+) => {$(
         impl Field for $type {
-            #[inline]
+            #[inline(always)]
             fn append_to(&self, $line: &mut Vec<u8>) {
                 let $value = self;
                 $append;
@@ -58,7 +58,7 @@ fields!(
 macro_rules! tuple {
     ($($type:ident . $index:tt),+) => {
         impl<A: Field, $($type: Field),+> Field for (A, $($type),+) {
-            #[inline]
+            #[inline(always)]
             fn append_to(&self, line: &mut Vec<u8>) {
                 self.0.append_to(line);
                 $(

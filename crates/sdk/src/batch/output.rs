@@ -6,6 +6,7 @@ use crate::{Counters, Error, Result};
 /// Small enough that a block is still in the processor's cache when the sink reads it.
 const BLOCK: usize = 16 << 10;
 const MOST_WARNINGS: usize = 8;
+const LONGEST_WARNING: usize = 2 << 10;
 
 /// What receives a function's lines: the engine, or a `Vec<u8>` in a test.
 pub trait Sink {
@@ -57,13 +58,13 @@ impl<'a> Output<'a> {
     }
 
     /// Writes the line `key<TAB>value`. A tab in the key starts another field; a line end is an error.
-    #[inline]
+    #[inline(always)]
     pub fn emit(&mut self, key: impl Field, value: impl Field) -> Result {
         self.write((key, value))
     }
 
     /// Writes a line of any format, given without its end.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, line: impl Field) -> Result {
         line.append_to(&mut self.block);
         self.block.push(b'\n');
@@ -95,7 +96,8 @@ impl<'a> Output<'a> {
 
     /// Puts a warning in the job's status. Only a task's first few different ones are kept.
     pub fn warn(&mut self, message: impl Into<String>) {
-        let (message, warnings) = (message.into(), &mut self.report.warnings);
+        let (mut message, warnings) = (message.into(), &mut self.report.warnings);
+        message.truncate(message.floor_char_boundary(LONGEST_WARNING));
         if warnings.len() < MOST_WARNINGS && !warnings.contains(&message) {
             warnings.push(message);
         }
@@ -119,6 +121,7 @@ impl<'a> Output<'a> {
     /// For the caller of a function: hands over the last lines.
     pub fn finish(mut self) -> Result<Report> {
         self.flush()?;
+        self.report.warnings.extend(self.report.counters.overflow_warning());
         if self.is_broken {
             Err(Error::new("the function went on after a write had failed"))
         } else {

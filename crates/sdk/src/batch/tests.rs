@@ -155,3 +155,18 @@ fn a_failed_map_blames_its_record() {
     let error = mapper.map_lines(Lines::new(b"a\n\nc\n"), &mut Output::new(&mut Vec::new())).unwrap_err();
     assert_eq!(error.record(), Some(2));
 }
+
+#[test]
+fn counters_past_the_limits_are_pooled_and_warned_of() {
+    let mut lines = Vec::new();
+    let mut out = Output::new(&mut lines);
+    (0..1000).for_each(|n| out.count(&format!("name {n}"), 1));
+    out.count(&"long".repeat(100), 1);
+    out.count("name 0", 1);
+    let Report { counters, warnings } = out.finish().unwrap();
+    assert_eq!(
+        (counters.iter().count(), counters.get("name 0"), counters.get("counterOverflow")),
+        (257, 2, 745)
+    );
+    assert!(warnings[0].contains("256 names"));
+}

@@ -3,8 +3,7 @@
 use std::ops::Deref;
 
 use super::Field;
-
-const CHUNK: usize = 64;
+use super::mask::{CHUNK, mask};
 
 /// The maximal runs of `text` whose bytes all pass `keep`.
 ///
@@ -81,23 +80,4 @@ impl<F: Fn(u8) -> bool> Edges<'_, F> {
         self.edges &= self.edges - 1;
         Some(self.next_chunk - CHUNK + bit)
     }
-}
-
-/// One bit for each of the first 64 bytes. Written so that the compiler vectorises `keep`.
-#[inline(never)]
-fn mask(text: &[u8], keep: &impl Fn(u8) -> bool) -> u64 {
-    const GATHER_LOW_BITS: u64 = 0x0102_0408_1020_4080;
-    let mut flags = [0; CHUNK];
-    let mut test =
-        |text: &[u8]| flags.iter_mut().zip(text).for_each(|(flag, &byte)| *flag = keep(byte).into());
-    match text.first_chunk::<CHUNK>() {
-        Some(chunk) => test(chunk),
-        None => test(text),
-    }
-    let bytes = flags
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&flags| u64::from_le_bytes(flags).wrapping_mul(GATHER_LOW_BITS) >> 56);
-    bytes.enumerate().fold(0, |mask, (index, byte)| mask | byte << (8 * index))
 }
