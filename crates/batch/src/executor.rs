@@ -14,6 +14,7 @@ use crate::Watch;
 use crate::halt::{Halt, Result};
 use crate::plan::Plan;
 use crate::running::Running;
+use crate::shuffle::collect::Leftovers;
 use crate::stages::reduce::Indexes;
 use crate::stages::{clean, map, plan, publish, reduce};
 use crate::work_folder::load;
@@ -31,6 +32,7 @@ pub struct Executor {
     pub(crate) indexes: Indexes,
     /// The bytes that one attempt may hold.
     pub(crate) attempt_memory: usize,
+    pub(crate) leftovers: Leftovers,
     plan: Mutex<Option<(Attempt, Arc<Plan>)>>,
 }
 
@@ -46,6 +48,7 @@ impl Executor {
             functions,
             indexes: Indexes::new(index_memory),
             attempt_memory: (settings.memory - index_memory) / settings.threads.max(1),
+            leftovers: Leftovers::default(),
             plan: Mutex::default(),
         }
     }
@@ -69,6 +72,9 @@ impl Executor {
     }
 
     fn work(&self, running: &Running<'_>, work: &Work) -> Result {
+        if running.id.task.stage != Stage::Map {
+            self.leftovers.free();
+        }
         match work {
             Work::Plan => plan::run(running),
             Work::Map { plan } => map::run(running, &*self.plan(running, *plan)?),

@@ -1,7 +1,10 @@
 //! The output folder's names and rules.
 
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
 use slatemill_crds::batch::Compression;
-use slatemill_store::Location;
+use slatemill_store::{Location, Object};
 
 use crate::halt::{Halt, Result};
 
@@ -26,11 +29,10 @@ pub(crate) fn is_part(path: &str) -> bool {
 }
 
 /// `inputs` are the input's paths and its files. An output inside an input folder would be read by the next run.
-pub(crate) fn refuse_overlap<'a>(
-    output: &Location,
-    mut inputs: impl Iterator<Item = &'a Location>,
-) -> Result {
-    match inputs.find(|input| output.contains(input) || input.contains(output)) {
+pub(crate) fn refuse_overlap<'a>(output: &Location, inputs: impl Iterator<Item = &'a Location>) -> Result {
+    let real_output = behind_links(output);
+    let overlap = |a: &Location, b: &Location| a.contains(b) || b.contains(a);
+    match { inputs }.find(|input| overlap(output, input) || overlap(&real_output, &behind_links(input))) {
         Some(input) => Err(Halt::job(format!(
             "output.path {output} overlaps the input {input}; choose a folder that is apart from the input"
         ))),
@@ -38,16 +40,36 @@ pub(crate) fn refuse_overlap<'a>(
     }
 }
 
-/// Of the paths found in the output folder, those that this job is to replace.
-pub(crate) fn earlier_files(output: &Location, found: &[&str], overwrite: bool) -> Result<Vec<String>> {
-    match found.first() {
-        Some(path) if !overwrite => Err(Halt::job(format!(
-            "output.path {output} already holds files, such as {path}; choose another folder or set output.overwrite"
-        ))),
-        _ => Ok(found
-            .iter()
-            .filter(|&&path| path == SUCCESS || is_part(path))
-            .map(|&path| path.into())
-            .collect()),
+/// Follows symbolic links in as much of a local path as exists.
+fn behind_links(location: &Location) -> Location {
+    let real = location.as_path().and_then(|path| {
+        path.ancestors()
+            .find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)))
+    });
+    real.and_then(|real| Location::local(&real).ok()).unwrap_or_else(|| location.clone())
+}
+
+/// What an earlier job left in the output folder, for publish to replace.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Earlier {
+    pub parts: BTreeSet<String>,
+    pub success: Option<Object>,
+}
+
+impl Earlier {
+    pub fn among(found: &[Object], output: &Location, overwrite: bool) -> Result<Self> {
+        let mut paths = found.iter().filter_map(|object| object.location.relative_to(output)).peekable();
+        if let Some(path) = paths.peek().filter(|_| !overwrite) {
+            return Err(Halt::job(format!(
+                "output.path {output} already holds files, such as {path}; choose another folder or set output.overwrite"
+            )));
+        }
+        Ok(Self {
+            parts: paths.filter(|path| is_part(path)).map(str::to_owned).collect(),
+            success: found
+                .iter()
+                .find(|object| object.location.relative_to(output) == Some(SUCCESS))
+                .cloned(),
+        })
     }
 }

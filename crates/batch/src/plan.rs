@@ -6,6 +6,7 @@ use slatemill_input::Split;
 use slatemill_store::Location;
 
 use crate::halt::{Halt, Result};
+use crate::output::Earlier;
 use crate::shuffle::partition::Partitioner;
 
 const MIB: u64 = 1 << 20;
@@ -25,8 +26,7 @@ pub(crate) struct Plan {
     /// Present under range partitioning.
     pub boundaries: Option<Vec<Vec<u8>>>,
     pub output: Location,
-    /// The names in the output folder that publish is to replace or delete.
-    pub earlier: Vec<String>,
+    pub earlier: Earlier,
 }
 
 impl Plan {

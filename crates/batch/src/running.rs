@@ -7,8 +7,10 @@ use slatemill_crds::{Form, Function, MapReduceJobSpec};
 use slatemill_functions::Task;
 use slatemill_input::Reading;
 use slatemill_protocol::batch::{AttemptId, Done, Shape};
+use slatemill_runs::Scratch;
+use slatemill_sdk::Counters;
 use slatemill_sdk::batch::{Lines, Mapper, Output, Reducer, Report, Sink};
-use slatemill_store::{Location, Stores};
+use slatemill_store::{ErrorKind, Location, Stores};
 
 use crate::halt::{Halt, Result};
 use crate::shuffle::keys::Keys;
@@ -17,6 +19,7 @@ use crate::{Executor, Watch};
 
 /// What the readers and writers of remote objects hold for one attempt.
 const TRANSFER_BYTES: usize = 48 << 20;
+const MOST_WARNINGS: usize = 16;
 
 /// Something in the engine that takes a function's lines.
 pub(crate) trait LineSink {
@@ -31,13 +34,22 @@ pub(crate) struct Running<'a> {
     pub id: AttemptId,
     pub watch: &'a Watch,
     done: RefCell<Done>,
+    /// The functions' own, apart so that their limit leaves the engine's alone.
+    counters: RefCell<Counters>,
     /// The engine's own error, kept while a stand-in for it travels back through a function.
     underneath: RefCell<Option<Halt>>,
 }
 
 impl<'a> Running<'a> {
     pub fn new(executor: &'a Executor, id: AttemptId, watch: &'a Watch) -> Self {
-        Self { executor, id, watch, done: RefCell::default(), underneath: RefCell::default() }
+        Self {
+            executor,
+            id,
+            watch,
+            done: RefCell::default(),
+            counters: RefCell::default(),
+            underneath: RefCell::default(),
+        }
     }
 
     pub fn spec(&self) -> &'a MapReduceJobSpec {
@@ -64,6 +76,14 @@ impl<'a> Running<'a> {
     pub fn memory(&self) -> usize {
         let all = self.executor.attempt_memory;
         all.saturating_sub(TRANSFER_BYTES).max(all / 4)
+    }
+
+    pub fn scratch(&self) -> Scratch {
+        let watch = self.watch.clone();
+        Scratch::from(&self.executor.settings.scratch).with_pulse(move || {
+            watch.note_activity();
+            if watch.is_cancelled() { Err(ErrorKind::Unavailable.at("a spill", "cancelled")) } else { Ok(()) }
+        })
     }
 
     /// Notes activity, and fails if the attempt has been cancelled.
@@ -99,6 +119,7 @@ impl<'a> Running<'a> {
     }
 
     pub fn into_done(self) -> Done {
+        self.counters.borrow().iter().for_each(|(name, n)| self.add(name, n));
         self.done.into_inner()
     }
 
@@ -143,8 +164,10 @@ impl<'a> Running<'a> {
         if let Some(counter) = S::COUNTER {
             self.count(counter, outlet.lines);
         }
-        counters.iter().for_each(|(name, n)| self.add(name, n));
-        self.done.borrow_mut().warnings.extend(warnings);
+        counters.iter().for_each(|(name, n)| self.counters.borrow_mut().add(name, n));
+        let kept = &mut self.done.borrow_mut().warnings;
+        kept.extend(warnings);
+        kept.truncate(MOST_WARNINGS);
         Ok(())
     }
 

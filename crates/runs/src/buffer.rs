@@ -1,22 +1,20 @@
 //! Sorting in memory.
 
-use std::borrow::Borrow;
 use std::ops::Range;
 
 use slatemill_store::{ErrorKind, Result};
 
 use crate::Cursor;
 use crate::block::{check_size, put_record, record};
-use crate::cursor::prefix;
-use crate::memory::prefetch;
+use crate::cursor::{DIGIT_BYTES, GOES_ON, digit};
+use crate::memory::{prefer_huge_pages, prefetch};
 
 /// A record's section, a digit of its key, and its offset. Sorting these as numbers touches no record, and
 /// the offset makes it stable.
 type Entry = u128;
 
-/// A digit is seven bytes of a key, then how many bytes the key had left, up to `GOES_ON`.
-const DIGIT_BYTES: usize = 7;
-const GOES_ON: u8 = 8;
+/// Sorting more at once gains nothing.
+pub(crate) const MOST_BYTES: usize = 1 << 30;
 /// Records are asked for this far ahead of their use, so that their cache misses overlap.
 const PREFETCHED: usize = 16;
 
@@ -30,6 +28,16 @@ pub struct SortBuffer {
 }
 
 impl SortBuffer {
+    /// A buffer that will grow to about `bytes`. The room is taken from the system only as it is used.
+    pub fn with_room(bytes: usize) -> Self {
+        let bytes = bytes.min(MOST_BYTES);
+        let (mut records, mut entries) =
+            (Vec::with_capacity(bytes), Vec::with_capacity(bytes / size_of::<Entry>()));
+        prefer_huge_pages(&mut records);
+        prefer_huge_pages(&mut entries);
+        Self { records, entries, sorted: 0 }
+    }
+
     /// Adds a record.
     #[inline]
     pub fn push(&mut self, section: u32, key: &[u8], value: &[u8]) -> Result<()> {
@@ -60,13 +68,7 @@ impl SortBuffer {
     }
 
     /// Sorts the records and walks them.
-    pub fn sorted(&mut self) -> Sorted<&Self> {
-        self.sort();
-        Sorted { buffer: self, next: 0, section: 0, key: 0..0, value: 0..0 }
-    }
-
-    /// Like [`sorted`](Self::sorted), with a cursor that owns the records.
-    pub fn into_sorted(mut self) -> Sorted<Self> {
+    pub fn sorted(&mut self) -> Sorted<'_> {
         self.sort();
         Sorted { buffer: self, next: 0, section: 0, key: 0..0, value: 0..0 }
     }
@@ -95,8 +97,7 @@ impl SortBuffer {
 
 #[inline]
 fn entry(section: u32, key: &[u8], offset: u32) -> Entry {
-    let digit = prefix(key) & !0xff | key.len().min(GOES_ON.into()) as u64;
-    Entry::from(section) << 96 | Entry::from(digit) << 32 | Entry::from(offset)
+    Entry::from(section) << 96 | Entry::from(digit(key)) << 32 | Entry::from(offset)
 }
 
 fn load_digits(entries: &mut [Entry], records: &[u8], depth: usize) {
@@ -114,18 +115,18 @@ fn first_tie(entries: &[Entry], part: Range<usize>) -> Option<Range<usize>> {
 }
 
 /// The records of a [`SortBuffer`], in order.
-pub struct Sorted<B> {
-    buffer: B,
+pub struct Sorted<'a> {
+    buffer: &'a SortBuffer,
     next: usize,
     section: u32,
     key: Range<usize>,
     value: Range<usize>,
 }
 
-impl<B: Borrow<SortBuffer>> Cursor for Sorted<B> {
+impl Cursor for Sorted<'_> {
     #[inline]
     fn advance(&mut self) -> Result<bool> {
-        let SortBuffer { records, entries, .. } = self.buffer.borrow();
+        let SortBuffer { records, entries, .. } = self.buffer;
         let Some(&entry) = entries.get(self.next) else { return Ok(false) };
         if let Some(&ahead) = entries.get(self.next + PREFETCHED) {
             // Records tend to be of a size, so the last one says how far to reach.
@@ -145,11 +146,11 @@ impl<B: Borrow<SortBuffer>> Cursor for Sorted<B> {
 
     #[inline]
     fn key(&self) -> &[u8] {
-        &self.buffer.borrow().records[self.key.clone()]
+        &self.buffer.records[self.key.clone()]
     }
 
     #[inline]
     fn value(&self) -> &[u8] {
-        &self.buffer.borrow().records[self.value.clone()]
+        &self.buffer.records[self.value.clone()]
     }
 }

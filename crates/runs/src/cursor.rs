@@ -27,3 +27,13 @@ pub(crate) fn prefix(key: &[u8]) -> u64 {
         _ => key.iter().zip([56, 48, 40]).map(|(&byte, shift)| u64::from(byte) << shift).sum(),
     }
 }
+
+/// A digit is this many bytes of a key, then how many bytes the key had, up to `GOES_ON`.
+pub(crate) const DIGIT_BYTES: usize = 7;
+pub(crate) const GOES_ON: u8 = 8;
+
+/// A number that sorts as `key` does. Keys with one digit are equal, unless its low byte is [`GOES_ON`].
+#[inline]
+pub(crate) fn digit(key: &[u8]) -> u64 {
+    prefix(key) & !0xff | key.len().min(GOES_ON.into()) as u64
+}

@@ -26,5 +26,5 @@ pub use lookup::{Finder, Lookup};
 pub use merge::Merge;
 pub use run::{Run, Section};
 pub use scan::{Extent, Scan};
-pub use sorter::{Sorter, SorterInput, merge_extents};
+pub use sorter::{Scratch, Sorter, SorterInput, merge_extents};
 pub use writer::{RunWriter, Shape};

@@ -1,9 +1,9 @@
 use slatemill_store::Result;
 
 use crate::Cursor;
-use crate::cursor::prefix;
+use crate::cursor::{GOES_ON, digit};
 
-/// An input's place in the order: its section, eight bytes of its key, and its own number.
+/// An input's place in the order: its section, the digit of its key, and its own number.
 type Head = u128;
 
 /// Sorts after any record's head, since no input has the top bit of its number set.
@@ -12,7 +12,7 @@ const ENDED: Head = Head::MAX << 31;
 /// Merges sorted inputs. Of equal keys, those of earlier inputs come first.
 ///
 /// A loser tree: a record costs one comparison of two integers for each doubling of the inputs, and the
-/// keys themselves are read only where their first eight bytes agree.
+/// keys themselves are read only where long ones begin alike.
 pub struct Merge<C> {
     inputs: Vec<C>,
     /// Node `n` holds the loser of its children `2n` and `2n + 1`; input `i` is leaf `inputs.len() + i`.
@@ -39,12 +39,12 @@ impl<C: Cursor> Merge<C> {
         if !input.advance()? {
             return Ok(ENDED);
         }
-        Ok(Head::from(input.section()) << 96 | Head::from(prefix(input.key())) << 32 | index as Head)
+        Ok(Head::from(input.section()) << 96 | Head::from(digit(input.key())) << 32 | index as Head)
     }
 
     #[inline]
     fn precedes(&self, a: Head, b: Head) -> bool {
-        if a >> 32 != b >> 32 || a == ENDED || b == ENDED {
+        if a >> 32 != b >> 32 || !goes_on(a) {
             return a < b;
         }
         (self.inputs[input_of(a)].key(), a) < (self.inputs[input_of(b)].key(), b)
@@ -67,6 +67,10 @@ impl<C: Cursor> Cursor for Merge<C> {
     fn advance(&mut self) -> Result<bool> {
         if self.winner != ENDED {
             let mut winner = self.next_head(self.input())?;
+            if winner == self.winner && !goes_on(winner) {
+                // The same key from the same input wins again.
+                return Ok(true);
+            }
             let mut node = (self.inputs.len() + self.input()) / 2;
             while node > 0 {
                 let rival = self.losers[node];
@@ -102,4 +106,10 @@ impl<C: Cursor> Cursor for Merge<C> {
 #[inline]
 fn input_of(head: Head) -> usize {
     head as u32 as usize
+}
+
+/// Whether the key is longer than its digit. An ended input's is not.
+#[inline]
+fn goes_on(head: Head) -> bool {
+    (head >> 32) as u8 == GOES_ON
 }

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use slatemill_store::{Error, Location, Result, Source};
 
+use crate::buffer::MOST_BYTES;
 use crate::{Cursor, Extent, Merge, Run, RunWriter, Scan, Shape, SortBuffer, Sorted};
 
 /// What one input of a merge needs at least: a block, packed and unpacked, and some read-ahead.
 const INPUT_BYTES: usize = 512 << 10;
 /// Keeps several merges at once within the usual limit of 1,024 open files.
 const MOST_INPUTS: usize = 128;
-const MOST_BUFFER_BYTES: usize = 2 << 30;
+const RECORDS_PER_PULSE: u32 = 1 << 12;
 
 impl Run {
     /// Writes a run to a file with no name in `scratch`. Its space is freed when the last reader is dropped.
@@ -31,22 +32,53 @@ impl Run {
     }
 }
 
+/// The folder that a sort or merge spills to.
+pub struct Scratch {
+    folder: PathBuf,
+    pulse: Box<dyn Fn() -> Result<()> + Send>,
+}
+
+impl Scratch {
+    /// Calls `pulse` many times a second while a spill is written. Its error ends the sort or merge.
+    #[must_use]
+    pub fn with_pulse(self, pulse: impl Fn() -> Result<()> + Send + 'static) -> Self {
+        Self { pulse: Box::new(pulse), ..self }
+    }
+
+    fn spill(&self, mut records: impl Cursor) -> Result<Run> {
+        Run::temporary(&self.folder, Shape::SCANNED, |spill| {
+            for count in (0..RECORDS_PER_PULSE).cycle() {
+                if count == 0 {
+                    (self.pulse)()?;
+                }
+                if !records.advance()? {
+                    break;
+                }
+                spill.push(records.section(), records.key(), records.value())?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl<P: AsRef<Path>> From<P> for Scratch {
+    fn from(folder: P) -> Self {
+        Self { folder: folder.as_ref().to_owned(), pulse: Box::new(|| Ok(())) }
+    }
+}
+
 /// Spilled runs in input order. They are merged as they pile up, like the digits of a counter, so that few
 /// files are open and each record is rewritten only a logarithmic number of times.
 struct Spills {
-    scratch: PathBuf,
+    scratch: Scratch,
     fan_in: usize,
     /// Each with the number of merges behind it.
     runs: Vec<(u32, Run)>,
 }
 
 impl Spills {
-    fn new(scratch: &Path, memory: usize) -> Self {
-        Self {
-            scratch: scratch.to_owned(),
-            fan_in: (memory / INPUT_BYTES).clamp(4, MOST_INPUTS),
-            runs: Vec::new(),
-        }
+    fn new(scratch: Scratch, memory: usize) -> Self {
+        Self { scratch, fan_in: (memory / INPUT_BYTES).clamp(4, MOST_INPUTS), runs: Vec::new() }
     }
 
     fn push(&mut self, run: Run) -> Result<()> {
@@ -67,10 +99,10 @@ impl Spills {
     }
 
     fn write(&self, inputs: Vec<Scan>) -> Result<Run> {
-        Run::temporary(&self.scratch, Shape::SCANNED, |writer| writer.append(&mut Merge::new(inputs)))
+        self.scratch.spill(Merge::new(inputs))
     }
 
-    fn into_scans(mut self) -> Result<Vec<Scan>> {
+    fn scans(&mut self) -> Result<Vec<Scan>> {
         while self.runs.len() > self.fan_in {
             self.merge_from((self.runs.len() - self.fan_in).max(self.fan_in - 1))?;
         }
@@ -82,17 +114,17 @@ impl Spills {
 /// once. Of equal keys, those of earlier extents come first. Extents are taken only as they are needed.
 pub fn merge_extents<E: From<Error>>(
     extents: impl IntoIterator<Item = Result<Extent, E>>,
-    scratch: &Path,
+    scratch: impl Into<Scratch>,
     memory: usize,
 ) -> Result<Merge<Scan>, E> {
-    let mut spills = Spills::new(scratch, memory);
+    let mut spills = Spills::new(scratch.into(), memory);
     let mut extents = extents.into_iter().peekable();
     loop {
         let group: Vec<Extent> = extents.by_ref().take(spills.fan_in).collect::<Result<_, E>>()?;
         let read_ahead = memory / 2 / group.len().max(1);
         let scans = group.into_iter().map(|extent| extent.scan(read_ahead)).collect();
         if extents.peek().is_none() {
-            let mut inputs = spills.into_scans()?;
+            let mut inputs = spills.scans()?;
             inputs.extend(scans);
             return Ok(Merge::new(inputs));
         }
@@ -109,51 +141,52 @@ pub struct Sorter {
 
 impl Sorter {
     /// Holds about `memory` bytes of records, and spills the rest to `scratch`.
-    pub fn new(scratch: &Path, memory: usize) -> Self {
-        let spills = Spills::new(scratch, memory / 2);
-        Self { buffer: SortBuffer::default(), memory: memory.clamp(1, MOST_BUFFER_BYTES), spills }
+    pub fn new(scratch: impl Into<Scratch>, memory: usize) -> Self {
+        let spills = Spills::new(scratch.into(), memory / 2);
+        Self { buffer: SortBuffer::default(), memory: memory.clamp(1, MOST_BYTES), spills }
+    }
+
+    /// Sorts in `buffer`, whose records are dropped. Memory that has been used before costs no page faults.
+    #[must_use]
+    pub fn in_buffer(self, mut buffer: SortBuffer) -> Self {
+        buffer.clear();
+        Self { buffer, ..self }
+    }
+
+    /// The buffer, for another sorter.
+    pub fn into_buffer(self) -> SortBuffer {
+        self.buffer
     }
 
     /// Adds a record, spilling first if the sorter is full.
     #[inline]
     pub fn push(&mut self, section: u32, key: &[u8], value: &[u8]) -> Result<()> {
-        if self.is_full() {
-            self.spill_with(|sorted, spill| spill.append(sorted))?;
+        if self.buffer.bytes() >= self.memory {
+            self.spill()?;
         }
         self.buffer.push(section, key, value)
     }
 
-    /// Whether the next `push` will spill. To combine records on their way out, call `spill_with` first.
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.buffer.bytes() >= self.memory
-    }
-
-    /// Empties memory through `write`, which reads the sorted records and writes, in order, those to keep.
-    pub fn spill_with<E: From<Error>>(
-        &mut self,
-        write: impl FnOnce(&mut Sorted<&SortBuffer>, &mut RunWriter<BufWriter<File>>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let run = Run::temporary(&self.spills.scratch, Shape::SCANNED, |spill| {
-            write(&mut self.buffer.sorted(), spill)
-        })?;
+    #[cold]
+    fn spill(&mut self) -> Result<()> {
+        let run = self.spills.scratch.spill(self.buffer.sorted())?;
         self.buffer.clear();
-        Ok(self.spills.push(run)?)
+        self.spills.push(run)
     }
 
     /// All the records, in order. Those still in memory never touch the disk.
-    pub fn finish(self) -> Result<Merge<SorterInput>> {
-        let spilled = self.spills.into_scans()?.into_iter().map(|scan| SorterInput::Spilled(Box::new(scan)));
-        Ok(Merge::new(spilled.chain([SorterInput::InMemory(self.buffer.into_sorted())]).collect()))
+    pub fn finish(&mut self) -> Result<Merge<SorterInput<'_>>> {
+        let spilled = self.spills.scans()?.into_iter().map(|scan| SorterInput::Spilled(Box::new(scan)));
+        Ok(Merge::new(spilled.chain([SorterInput::InMemory(self.buffer.sorted())]).collect()))
     }
 }
 
 /// One input of a sorter's last merge.
-pub enum SorterInput {
+pub enum SorterInput<'a> {
     /// A spill.
     Spilled(Box<Scan>),
     /// What was still in memory.
-    InMemory(Sorted<SortBuffer>),
+    InMemory(Sorted<'a>),
 }
 
 macro_rules! either {
@@ -165,7 +198,7 @@ macro_rules! either {
     };
 }
 
-impl Cursor for SorterInput {
+impl Cursor for SorterInput<'_> {
     #[inline]
     fn advance(&mut self) -> Result<bool> {
         either!(self, advance)

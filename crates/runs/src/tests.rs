@@ -91,7 +91,7 @@ proptest! {
             half.iter().try_for_each(|(section, key, value)| buffer.push(*section, key, value))?;
             buffer.sorted();
         }
-        prop_assert_eq!(drain(buffer.into_sorted())?, sorted(records));
+        prop_assert_eq!(drain(buffer.sorted())?, sorted(records));
     }
 
     #[test]
@@ -192,18 +192,12 @@ fn the_filter_passes_under_one_absent_key_in_a_hundred() {
 }
 
 #[test]
-fn what_a_spill_hook_writes_replaces_what_it_read() {
-    let scratch = tempfile::tempdir().unwrap();
-    let mut sorter = Sorter::new(scratch.path(), 1 << 20);
-    [b"b", b"a", b"a"].iter().for_each(|key| sorter.push(0, *key, b"1").unwrap());
-    let count = |sorted: &mut Sorted<&SortBuffer>| {
-        std::iter::from_fn(|| sorted.advance().unwrap().then_some(())).count()
-    };
-    sorter.spill_with(|sorted, spill| spill.push(0, b"a", count(sorted).to_string().as_bytes())).unwrap();
+fn a_failed_pulse_ends_a_spill_and_leaves_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let stop = slatemill_store::ErrorKind::Unavailable.at("the sort", "called off");
+    let pulse = stop.clone();
+    let mut sorter = Sorter::new(Scratch::from(folder.path()).with_pulse(move || Err(pulse.clone())), 1);
     sorter.push(0, b"a", b"1").unwrap();
-    assert_eq!(
-        drain(sorter.finish().unwrap()).unwrap(),
-        [(0, b"a".into(), b"3".into()), (0, b"a".into(), b"1".into())]
-    );
-    assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 0);
+    assert_eq!(sorter.push(0, b"b", b"1"), Err(stop));
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
 }

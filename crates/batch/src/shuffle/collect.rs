@@ -2,6 +2,10 @@
 //!
 //! Each record is combined exactly once. A combiner may change keys, so its output is sorted anew.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
 use slatemill_crds::Function;
 use slatemill_runs::{Cursor, RunWriter, Shape, SortBuffer, Sorter};
 use slatemill_sdk::batch::{Lines, Reducer, Sorted};
@@ -18,6 +22,24 @@ const RECORDS_PER_PULSE: u64 = 1 << 12;
 /// Sorting more at once gains nothing, and a sort buffer's offsets have 32 bits.
 const MOST_COMBINED_BYTES: usize = 1 << 30;
 
+/// What a worker's map tasks leave for the next ones. It changes their speed, never their output.
+#[derive(Default)]
+pub(crate) struct Leftovers {
+    sort_buffers: Mutex<Vec<SortBuffer>>,
+    folded_keys: AtomicUsize,
+}
+
+impl Leftovers {
+    fn sort_buffer(&self, memory: usize) -> SortBuffer {
+        self.sort_buffers.lock().pop().unwrap_or_else(|| SortBuffer::with_room(memory))
+    }
+
+    /// Gives the memory back, for a task of another stage.
+    pub fn free(&self) {
+        self.sort_buffers.lock().clear();
+    }
+}
+
 pub(crate) enum Collector<'a> {
     Sorting(Shuffled),
     Combining(Combiner<'a>),
@@ -30,7 +52,8 @@ impl<'a> Collector<'a> {
         let shuffled = |memory| Shuffled {
             keys: keys.clone(),
             partitioner: plan.partitioner(),
-            sorter: Sorter::new(&running.executor.settings.scratch, memory),
+            sorter: Sorter::new(running.scratch(), memory)
+                .in_buffer(running.executor.leftovers.sort_buffer(memory)),
             encoded: Vec::new(),
         };
         let Some(function) = &running.spec().combine else {
@@ -40,12 +63,13 @@ impl<'a> Collector<'a> {
         let fold = reducer.fold();
         let combiner = |memory: usize, next| {
             let memory = memory.min(MOST_COMBINED_BYTES);
-            Combiner { running, function, reducer, buffer: SortBuffer::default(), memory, next }
+            Combiner { running, function, reducer, buffer: SortBuffer::with_room(memory), memory, next }
         };
         Ok(match fold {
             None => Self::Combining(combiner(memory / 2, shuffled(memory / 3))),
             Some(fold) => {
-                let table = FoldTable::new(fold, keys.key_fields(), memory / 2);
+                let expected_keys = running.executor.leftovers.folded_keys.load(Relaxed);
+                let table = FoldTable::new(fold, keys.key_fields(), memory / 2, expected_keys);
                 Self::Folding(table, combiner(memory / 8, shuffled(memory / 4)))
             }
         })
@@ -55,7 +79,10 @@ impl<'a> Collector<'a> {
         let mut combiner = match self {
             Self::Sorting(shuffled) => return Ok(shuffled),
             Self::Combining(combiner) => combiner,
-            Self::Folding(table, mut combiner) => table.finish(&mut combiner).map(|()| combiner)?,
+            Self::Folding(table, mut combiner) => {
+                combiner.running.executor.leftovers.folded_keys.store(table.finish(&mut combiner)?, Relaxed);
+                combiner
+            }
         };
         combiner.combine()?;
         Ok(combiner.next)
@@ -132,7 +159,7 @@ impl Shuffled {
     }
 
     /// Writes the attempt's run.
-    pub fn store(self, running: &Running<'_>) -> Result {
+    pub fn store(mut self, running: &Running<'_>) -> Result {
         let mut records = self.sorter.finish().map_err(Halt::scratch)?;
         let mut run =
             RunWriter::new(running.stores().writer(&running.work()?.run(running.id)?)?, Shape::SCANNED);
@@ -146,6 +173,7 @@ impl Shuffled {
         }
         running.pulse()?;
         running.count("shuffleBytes", run.finish()?.finish()?);
+        running.executor.leftovers.sort_buffers.lock().push(self.sorter.into_buffer());
         Ok(())
     }
 }

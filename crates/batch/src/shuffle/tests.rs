@@ -97,7 +97,7 @@ impl Overflow for Left {
 }
 
 fn fold(lines: &str, memory: usize) -> Left {
-    let (mut table, mut left) = (FoldTable::new(i64::checked_add, 1, memory), Left::default());
+    let (mut table, mut left) = (FoldTable::new(i64::checked_add, 1, memory, 0), Left::default());
     table.add(Lines::new(lines.as_bytes()), &mut left).unwrap();
     table.finish(&mut left).unwrap();
     left

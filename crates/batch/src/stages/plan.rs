@@ -6,7 +6,7 @@ use slatemill_protocol::batch::Shape;
 use slatemill_store::{Error, Location};
 
 use crate::halt::{Halt, Result};
-use crate::output::{earlier_files, refuse_overlap};
+use crate::output::{Earlier, refuse_overlap};
 use crate::plan::{Plan, split_bytes, usual_reducers};
 use crate::running::Running;
 use crate::shuffle::sample;
@@ -53,14 +53,12 @@ fn expand(running: &Running<'_>, path: &str) -> Result<String> {
 }
 
 /// The files in the output folder that this job is to replace.
-async fn survey(running: &Running<'_>, output: &Location) -> Result<Vec<String>> {
+async fn survey(running: &Running<'_>, output: &Location) -> Result<Earlier> {
     let (as_file, found) = futures::join!(running.stores().head(output), running.stores().list(output));
     match as_file {
         Ok(_) => return Err(Halt::job(format!("output.path {output} is a file; name a folder"))),
         Err(Error::NotFound { .. }) => {}
         Err(error) => return Err(error.into()),
     }
-    let found = found?;
-    let paths: Vec<_> = found.iter().filter_map(|object| object.location.relative_to(output)).collect();
-    earlier_files(output, &paths, running.spec().output.overwrite)
+    Earlier::among(&found?, output, running.spec().output.overwrite)
 }

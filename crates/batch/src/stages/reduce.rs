@@ -36,8 +36,7 @@ pub(crate) fn run(running: &Running<'_>, plan: &Plan, maps: &Winners) -> Result 
     let extents =
         shares.iter().map(|share| Ok(Extent::new(stores.open(&share.object)?, share.section.range())));
     let blame = |error| blame(&shares, error);
-    let merged =
-        merge_extents(extents, &running.executor.settings.scratch, running.memory()).map_err(blame)?;
+    let merged = merge_extents(extents, running.scratch(), running.memory()).map_err(blame)?;
     let mut lines = SortedLines::new(running, &keys, merged, blame).showing_progress_to(records);
     Part::write(running, plan, |part| {
         running.call(function, part, |out| {

@@ -64,12 +64,54 @@ fn overwriting_twice_over_leaves_this_jobs_parts_and_other_files() {
 
 #[test]
 fn parts_of_another_job_stop_the_publish() {
+    for name in ["part-00000", "part-00001"] {
+        let site = Site::new();
+        let mut job = sort_job(&site, false);
+        job.run_to(Stage::Reduce).unwrap();
+        site.write(&format!("out/{name}"), "theirs");
+        assert!(
+            job.attempt(id(Stage::Publish, 0, 1)).unwrap_err().message.contains(&format!("gained {name}"))
+        );
+        assert_eq!(site.parts(), ["theirs"]);
+    }
+}
+
+#[test]
+fn a_publish_is_taken_up_where_it_stopped() {
     let site = Site::new();
     let mut job = sort_job(&site, false);
-    job.run_to(Stage::Reduce).unwrap();
-    site.write("out/part-00001", "theirs");
-    assert!(job.attempt(id(Stage::Publish, 0, 1)).unwrap_err().message.contains("gained part-00001"));
-    assert_eq!(site.parts(), ["theirs"]);
+    job.run_to(Stage::Publish).unwrap();
+    fs::remove_file(site.path("out/_SUCCESS")).unwrap();
+    job.attempt(id(Stage::Publish, 0, 2)).unwrap();
+    assert_eq!(site.names("out"), ["_SUCCESS", "part-00000"]);
+}
+
+#[test]
+fn a_late_publisher_leaves_its_successors_marker() {
+    let site = Site::new();
+    site.write("out/_SUCCESS", "");
+    let mut job = sort_job(&site, true);
+    job.run_to(Stage::Publish).unwrap();
+    // With its part gone, the late attempt stops between deleting a marker and writing one, as a kill might.
+    fs::remove_file(site.path("out/part-00000")).unwrap();
+    assert_eq!(job.attempt(id(Stage::Publish, 0, 2)).unwrap().lost.len(), 1);
+    assert_eq!(site.names("out"), ["_SUCCESS"]);
+}
+
+#[test]
+fn an_overlap_through_a_symbolic_link_is_refused() {
+    for (link, target, input, output) in [
+        ("latest", "out", "latest/", "out/"),
+        ("latest", "out", "out/", "latest/new/"),
+        ("in/link", "out/part-00000", "in/", "out/"),
+    ] {
+        let site = Site::new();
+        site.write("out/part-00000", "kept");
+        site.write("in/a", "");
+        std::os::unix::fs::symlink(site.path(target), site.path(link)).unwrap();
+        let fields = json!({"input": {"paths": [input]}, "output": {"path": output, "overwrite": true}});
+        assert!(site.job(fields, AMPLE).run().unwrap_err().message.contains("overlaps the input"));
+    }
 }
 
 #[test]
