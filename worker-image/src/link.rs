@@ -11,7 +11,7 @@ use slatemill_protocol::{Link, LinkError, Place, WORKER_HEADER, WorkerId};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// An operator whose node has died closes no connection. This is how soon that is noticed, well within the term that
-/// the next operator gives every lease.
+/// the next operator gives every lease. It bounds connecting too, but unlike a connect timeout lets DNS be slow.
 const DEAD_PEER: Duration = Duration::from_secs(3);
 /// How long a refusal must last to be believed. A token review can fail in passing, as if the token were bad.
 const DOUBT: Duration = Duration::from_secs(3);
@@ -39,7 +39,6 @@ impl HttpLink {
         let client = Client::builder()
             .no_proxy()
             .timeout(CALL_TIMEOUT)
-            .connect_timeout(Duration::from_secs(1))
             .tcp_keepalive(DEAD_PEER / 3)
             .tcp_keepalive_interval(DEAD_PEER / 3)
             .tcp_keepalive_retries(2);
@@ -76,7 +75,7 @@ impl HttpLink {
     async fn send<Reply: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Reply, Fault> {
         let token = std::fs::read_to_string(&self.token_file)
             .map_err(|error| Fault::Lasting(format!("cannot read {}: {error}", self.token_file.display())))?;
-        let passing = |error: reqwest::Error| Fault::Passing(error.to_string());
+        let passing = |error: reqwest::Error| Fault::Passing(format!("{error:?}"));
         let response =
             request.bearer_auth(token).header(WORKER_HEADER, &self.name.0).send().await.map_err(passing)?;
         let (status, body) = (response.status(), response.bytes().await.map_err(passing)?);
