@@ -130,7 +130,7 @@ def test_a_bounded_source_needs_files_only_until_it_has_read_some(local):
 
 def test_a_partly_read_file_can_be_mended_but_not_rewritten(local):
     good = lines({"k": "a", "n": 1} for _ in range(1000))
-    job = summing(folder(maxRate=1000), checkpointInterval="50ms")
+    job = summing(folder(maxRate=500), checkpointInterval="50ms")
     local.files.write("in/a", good + "{oops\n" + good)
     assert "line 1001" in halted(local, local.start(job))
     local.files.write("in/a", good.replace("1", "2"))

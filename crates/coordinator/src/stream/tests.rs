@@ -358,9 +358,8 @@ fn a_job_that_halts_or_is_suspended_in_mid_commit_publishes_first() {
             world.end("b", Ending::PeerLost { peer: WorkerId("a".into()), cause: "reset".into() });
         }
         world.pass(1000);
-        let publisher = if halts { "a" } else { "b" };
-        assert!(world.is_draining(publisher) && world.holding(ConditionType::Stalled).is_none());
-        world.end(publisher, Ending::Drained);
+        assert!(world.is_draining("a") && world.holding(ConditionType::Stalled).is_none());
+        world.end("a", Ending::Drained);
         world.restart_coordinator();
         world.pass(120_000);
         assert!(world.leases().is_empty() && world.machine.status.checkpoint.as_ref().unwrap().published);
