@@ -93,8 +93,6 @@ def node_loss(site: ClusterSite, scale: float) -> Figures:
     try:
         took = time_to_flow_again(site, lambda *_: rig("crash", "2"))
     finally:
-        # Booting a node that is still on would start it twice.
-        rig("crash", "2")
         rig("boot", "2")
     return {"A stream's node loses power (10 s leases), until events are committed again, s": took}
 

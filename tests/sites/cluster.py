@@ -136,12 +136,16 @@ class ClusterJob(Job):
 
     def url(self, worker: str | None = None) -> str:
         pod = worker or self.until(self.workers, "a worker ran")[0]
+        # A worker can hold a lease before its pod shows as running, which port-forward requires.
+        self.until(lambda: pod in self.workers(), f"{pod} showed as running")
         words = ["kubectl", "--namespace", self.namespace, "port-forward", pod, f":{STREAM_PORT}"]
         log = self.api.socket.with_name(f"{self.uid}-{len(self.forwards)}.log")
         with log.open("w") as out:
             self.forwards.append(subprocess.Popen(words, stdout=out, stderr=out, text=True))
-        found = wait_for(lambda: re.search(r"127\.0\.0\.1:\d+", log.read_text()), "port-forward")
-        return f"http://{found[0]}"
+        said = wait_for(log.read_text, "port-forward")
+        found = re.match(r"Forwarding from (127\.0\.0\.1:\d+)", said)
+        assert found, said
+        return f"http://{found[1]}"
 
     def outcome(self) -> str | None:
         phase = self.status().get("phase")

@@ -55,9 +55,9 @@ plug_in_node() {
   add_network "$name"
   in_network hub ip link add "$name" up master lan type veth peer eth0 netns "slatemill-$name"
   in_network "$name" ip addr add "$address/24" dev eth0
-  in_network "$name" ip link set eth0 up
+  in_network "$name" ip link set eth0 address "02:00:00:00:00:0$1" up
   in_network "$name" ip route add default via "$HUB"
-  in_network hub ip route add "$(node_pods "$1")" via "$address"
+  in_network hub ip route replace "$(node_pods "$1")" via "$address"
 }
 
 start_nodes() {
@@ -66,15 +66,13 @@ start_nodes() {
   write_credentials
   write_pause_image
   add_network hub
-  in_network hub ip link add lan up type bridge
+  # With no address of its own a bridge borrows a port's, and changes it when that port goes.
+  in_network hub ip link add lan address 02:00:00:00:00:ff up type bridge
   in_network hub ip addr add "$HUB/24" dev lan
   in_network hub sysctl -qw net.bridge.bridge-nf-call-iptables=0
   power_on hub hub
   power_on gateway gateway
-  for n in "${NODES[@]}"; do
-    plug_in_node "$n"
-    boot_node "$n"
-  done
+  for n in "${NODES[@]}"; do boot_node "$n"; done
   in_network hub ip route add "$SERVICES" via "$(node_address 1)"
 }
 
@@ -93,8 +91,8 @@ remove_nodes() {
 node_name() { echo "node-$1"; }
 node_ctr() { ctr --address "$STATE/node-$1/containerd.sock" --namespace k8s.io "${@:2}"; }
 in_cluster() { KUBECONFIG=$STATE/kubeconfig.inner in_network hub "$@"; }
-cut_node() { in_network hub ip link set "node-$1" nomaster; }
-heal_node() { in_network hub ip link set "node-$1" master lan; }
+cut_node() { in_network hub ip link set "node-$1" down; }
+heal_node() { in_network hub ip link set "node-$1" up; }
 
 # The cable goes first: the shared kernel would tell the node's peers, which a dead machine cannot.
 crash_node() {
@@ -102,7 +100,14 @@ crash_node() {
   power_off "node-$1"
 }
 
+# On a new network stack: dead pods' interfaces linger in the old one, and would take the traffic
+# of new pods that are given their addresses.
 boot_node() {
-  heal_node "$1"
+  if [[ -e /run/netns/slatemill-node-$1 ]]; then
+    power_off "node-$1"
+    in_network hub ip link delete "node-$1"
+    ip netns delete "slatemill-node-$1"
+  fi
+  plug_in_node "$1"
   power_on "node-$1" node "$1"
 }
