@@ -204,7 +204,7 @@ spec:
                 type: string
               leaseDuration:
                 default: 10s
-                description: How long a worker may stay silent before its work is given to another. At least 1s.
+                description: How long a worker may stay silent before its work is given to another. From 1s to 1h.
                 maxLength: 32
                 pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
                 type: string
