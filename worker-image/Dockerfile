@@ -15,7 +15,7 @@ COPY . .
 # Static, because an init container copies the worker into users' images, whatever their libc.
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
     target=$(rustc --print host-tuple) \
-    && RUSTFLAGS=-Ctarget-feature=+crt-static cargo build --release --locked --target "$target" \
+    && OPENSSL_STATIC=1 RUSTFLAGS=-Ctarget-feature=+crt-static cargo build --release --locked --target "$target" \
         --package slatemill-worker --package slatemill-operator \
     && install -D -t /out "target/$target/release/slatemill-worker" "target/$target/release/slatemill-operator"
 

@@ -25,6 +25,11 @@ apt_install() {
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# The Kafka client links OpenSSL.
+install_build_libraries() {
+  pkg-config --exists openssl 2>/dev/null || apt_install libssl-dev pkg-config make
+}
+
 install_programs() {
   conda_install tools kubernetes-client=1.34.3 kubernetes-helm=4.2.0 minio-server=2025.01.20.14.49.07 \
     minio-client=2025.08.13.08.35.41 shellcheck=0.11.0 actionlint=1.7.12

@@ -20,7 +20,7 @@ BIN = Path(
     os.environ.get("SLATEMILL_BIN")
     or REPO
     / os.environ.get("CARGO_TARGET_DIR", "target")
-    / f"{os.uname().machine}-unknown-linux-gnu/release"
+    / f"{os.uname().machine}-unknown-linux-gnu/debug"
 )
 # Only a failing test waits this long, so it can be generous to a busy machine.
 PATIENCE = 120.0
