@@ -24,7 +24,7 @@ binaries_folder() {
 build_binaries() {
   [[ -z ${SLATEMILL_BIN:-} ]] || return 0
   local packages=(--workspace)
-  # The simulation switches on a clock in tokio that can be paused, which shipped binaries should not pay for.
+  # The simulation is a test, and no release needs it.
   [[ $PROFILE == dev ]] || packages+=(--exclude slatemill-simulation)
   use_static_build
   install_build_libraries
