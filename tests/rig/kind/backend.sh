@@ -19,6 +19,16 @@ boot_node() { docker start "$(node_name "$1")"; }
 cut_node() { docker network disconnect kind "$(node_name "$1")"; }
 heal_node() { docker network connect kind "$(node_name "$1")"; }
 
+# The kubelet runs the API server for as long as its manifest is in place.
+switch_api() {
+  local places=(/etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/kube-apiserver.off)
+  [[ $1 == off ]] || places=("${places[1]}" "${places[0]}")
+  in_cluster sh -c "[ ! -e ${places[0]} ] || mv ${places[*]}"
+}
+
+# kind has a default StorageClass.
+provide_volume() { :; }
+
 prepare_base_image() { :; }
 build_image() { docker build --quiet "$@"; }
 load_images() { kind load docker-image --name slatemill "$@"; }

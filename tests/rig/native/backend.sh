@@ -93,6 +93,25 @@ node_ctr() { ctr --address "$STATE/node-$1/containerd.sock" --namespace k8s.io "
 in_cluster() { KUBECONFIG=$STATE/kubeconfig.inner in_network hub "$@"; }
 cut_node() { in_network hub ip link set "node-$1" down; }
 heal_node() { in_network hub ip link set "node-$1" up; }
+switch_api() { echo "$1" 1<>"$STATE/hub/api-switch"; }
+
+# There is no StorageClass, so MinIO's claim binds to this.
+provide_volume() {
+  mkdir -p "$STATE/volume"
+  kubectl apply --filename - >/dev/null <<YAML
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: minio}
+spec:
+  capacity: {storage: 10Gi}
+  accessModes: [ReadWriteOnce]
+  claimRef: {namespace: slatemill, name: slatemill-minio}
+  local: {path: "$STATE/volume"}
+  nodeAffinity:
+    required:
+      nodeSelectorTerms: [{matchExpressions: [{key: test.slatemill.dev/node, operator: In, values: ["1"]}]}]
+YAML
+}
 
 # The cable goes first: the shared kernel would tell the node's peers, which a dead machine cannot.
 crash_node() {
