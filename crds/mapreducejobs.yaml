@@ -945,6 +945,11 @@ spec:
                     - total
                     type: object
                 type: object
+              term:
+                description: The term of the operator that owns the job. One with an earlier term may no longer act on it.
+                format: uint64
+                minimum: 0.0
+                type: integer
               warnings:
                 description: The first few things that did not stop the job but may surprise.
                 items:

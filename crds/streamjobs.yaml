@@ -717,6 +717,11 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              term:
+                description: The term of the operator that owns the job. One with an earlier term may no longer act on it.
+                format: uint64
+                minimum: 0.0
+                type: integer
               workerGeneration:
                 default: 0
                 description: Workers that started before this generation of the spec are replaced.

@@ -4,7 +4,9 @@
 
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their keys")]
 
+mod any;
 pub mod batch;
+mod counters;
 mod function;
 mod job;
 mod schema;
@@ -14,11 +16,13 @@ pub mod stream;
 mod units;
 pub mod yaml;
 
+pub use any::AnyJob;
 pub use batch::{MapReduceJob, MapReduceJobSpec, MapReduceJobStatus};
+pub use counters::{Counters, MAX_COUNTER_NAME, MAX_COUNTERS, add_counters};
 pub use function::{Form, Function};
 pub use job::{Job, Problem};
 pub use spec::{CommonSpec, FilesFrom, Resources, Storage};
-pub use status::{CommonStatus, Condition, ConditionStatus, ConditionType, Counters, Phase, STATUS_VERSION};
+pub use status::{CommonStatus, Condition, ConditionStatus, ConditionType, Phase, STATUS_VERSION, Term};
 pub use stream::{StreamJob, StreamJobSpec, StreamJobStatus};
 pub use units::{Duration, Quantity, Size};
 

@@ -109,6 +109,23 @@ pub struct Storage {
     pub credentials_secret: Option<String>,
 }
 
+impl Storage {
+    /// A job's storage with the chart's `defaults` filled in, and nothing empty.
+    pub fn over(&self, defaults: &Self) -> Self {
+        let pick = |own: &Option<String>, default: &Option<String>| {
+            own.as_ref().or(default.as_ref()).filter(|text| !text.is_empty()).cloned()
+        };
+        // The chart's keys are for the chart's store. They are never sent to one that a job names.
+        let secret = if self.endpoint.is_none() { &defaults.credentials_secret } else { &None };
+        Self {
+            endpoint: pick(&self.endpoint, &defaults.endpoint),
+            bucket: pick(&self.bucket, &defaults.bucket),
+            region: pick(&self.region, &defaults.region),
+            credentials_secret: pick(&self.credentials_secret, secret),
+        }
+    }
+}
+
 impl CommonSpec {
     /// `leaseDuration`, within its bounds even in a spec that is refused for leaving them.
     pub fn lease_term(&self) -> std::time::Duration {

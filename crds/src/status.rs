@@ -7,11 +7,21 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Counters;
+
 /// The version of the status format that this build writes, and the newest that it reads.
 pub const STATUS_VERSION: u32 = 1;
 
-/// Totals by name.
-pub type Counters = BTreeMap<String, i64>;
+/// Counts the operators that have led. 0 is none, as in a local run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Term(pub u64);
+
+impl Term {
+    fn is_none(&self) -> bool {
+        self.0 == 0
+    }
+}
 
 /// What every job reports.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +30,9 @@ pub struct CommonStatus {
     /// The version of this status's format.
     #[serde(default)]
     pub format_version: u32,
+    /// The term of the operator that owns the job. One with an earlier term may no longer act on it.
+    #[serde(default, skip_serializing_if = "Term::is_none")]
+    pub term: Term,
     /// The generation of the spec that this status answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,

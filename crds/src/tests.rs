@@ -3,7 +3,7 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::batch::{Attempt, TaskId, TaskSet, Winners};
-use crate::{Duration, Job, MapReduceJob, Size, yaml};
+use crate::{AnyJob, Counters, Duration, Job, MAX_COUNTERS, MapReduceJob, Size, add_counters, yaml};
 
 /// Compares the committed CRD with the types. `UPDATE_CRDS=1` writes it instead.
 fn assert_current<J: Job>() {
@@ -81,4 +81,22 @@ fn faults_that_the_api_server_lets_through_are_named() {
     let expected =
         ["podTemplate.spec.tolerashuns", "files", "resources.limits.memory", "map.args.list", "after"];
     assert_eq!(fields, expected.map(|field| format!("spec.{field}")));
+}
+
+#[test]
+fn a_job_of_either_kind_reads_and_writes_as_the_resource_itself() {
+    let spec = json!({"input": {"paths": ["in"]}, "output": {"path": "out"}, "map": {"builtin": "words"}});
+    let job: MapReduceJob = serde_json::from_value(json!({"metadata": {"name": "a"}, "spec": spec})).unwrap();
+    let text = serde_json::to_string(&job).unwrap();
+    let any: AnyJob = serde_json::from_str(&text).unwrap();
+    assert_eq!((any.to_string(), serde_json::to_string(&any).unwrap()), ("MapReduceJob a".into(), text));
+}
+
+#[test]
+fn counters_past_the_cap_are_dropped_while_known_ones_still_count() {
+    let mut totals = Counters::new();
+    assert!(!add_counters(&mut totals, [("long".repeat(33), 1)]));
+    assert!(add_counters(&mut totals, (0..MAX_COUNTERS).map(|n| (n.to_string(), 1))));
+    assert!(!add_counters(&mut totals, [("new".into(), 1), ("0".into(), i64::MAX)]));
+    assert_eq!((totals.len(), totals["0"]), (MAX_COUNTERS, i64::MAX));
 }

@@ -39,6 +39,7 @@ pub fn spawn<C: Coordinator, S: StatusStore<C::Job>>(
         askers: HashMap::new(),
         next_ticket: 0,
         effects: Vec::new(),
+        owes_proof: false,
         announced: None,
         paid_until: Instant::now(),
     };
@@ -57,6 +58,8 @@ struct Actor<C: Coordinator, S: StatusStore<C::Job>> {
     next_ticket: u64,
     /// Effects that wait for a save.
     effects: Vec<Effect<C::Reply>>,
+    /// Whether one of them needs word from the store even if there is nothing to save.
+    owes_proof: bool,
     announced: Option<Snapshot<Status<C>>>,
     /// When the saves so far would have ended had each taken the store's pace.
     paid_until: Instant,
@@ -104,6 +107,7 @@ impl<C: Coordinator, S: StatusStore<C::Job>> Actor<C, S> {
             }
             Message::WorkerLost(worker, loss) => self.step(Input::WorkerLost(worker, loss)),
             Message::Request(worker, request, asker) => {
+                self.owes_proof |= C::needs_proof(&request);
                 self.next_ticket += 1;
                 let ticket = Ticket(self.next_ticket);
                 self.askers.insert(ticket, asker);
@@ -139,15 +143,12 @@ impl<C: Coordinator, S: StatusStore<C::Job>> Actor<C, S> {
     }
 
     async fn commit(&mut self) -> Result<(), S::Error> {
-        while self.job.status() != Some(self.coordinator.status()) {
-            self.await_turn().await;
-            let status = self.coordinator.status().clone();
-            match self.store.save(&status).await? {
-                Saved::Stored => self.job.set_status(Some(status)),
-                Saved::Overtaken(job) => {
-                    self.job = *job;
-                    self.resume();
-                }
+        while self.has_changed() || self.owes_proof {
+            let outcome = if self.has_changed() { self.save().await? } else { self.store.check().await? };
+            self.owes_proof = false;
+            if let Saved::Overtaken(job) = outcome {
+                self.job = *job;
+                self.resume();
             }
         }
         for effect in std::mem::take(&mut self.effects) {
@@ -166,6 +167,20 @@ impl<C: Coordinator, S: StatusStore<C::Job>> Actor<C, S> {
             self.tell(Happening::Changed(Box::new(snapshot)));
         }
         Ok(())
+    }
+
+    fn has_changed(&self) -> bool {
+        self.job.status() != Some(self.coordinator.status())
+    }
+
+    async fn save(&mut self) -> Result<Saved<C::Job>, S::Error> {
+        self.await_turn().await;
+        let status = self.coordinator.status().clone();
+        let outcome = self.store.save(&status).await?;
+        if matches!(outcome, Saved::Stored) {
+            self.job.set_status(Some(status));
+        }
+        Ok(outcome)
     }
 
     /// Waits until the store's pace allows a save, taking messages meanwhile so that one save covers them all.

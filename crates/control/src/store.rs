@@ -15,6 +15,12 @@ pub trait StatusStore<J: Job>: Send + 'static {
     /// Stores `status`, provided that the stored one is still what this store last read or wrote. Passing faults are
     /// waited out.
     fn save(&mut self, status: &J::Status) -> impl Future<Output = Result<Saved<J>, Self::Error>> + Send;
+
+    /// Finds out whether the stored status is still what this store last read or wrote. The default suits a store
+    /// that nobody else can write to.
+    fn check(&mut self) -> impl Future<Output = Result<Saved<J>, Self::Error>> + Send {
+        async { Ok(Saved::Stored) }
+    }
 }
 
 /// How a save went.

@@ -12,7 +12,8 @@ use tokio::sync::{mpsc, oneshot};
 use crate::handle::Message;
 use crate::{Handle, Saved, StatusStore, spawn};
 
-type Save = (MapReduceJobStatus, oneshot::Sender<Saved<MapReduceJob>>);
+/// With no status, a check.
+type Save = (Option<MapReduceJobStatus>, oneshot::Sender<Saved<MapReduceJob>>);
 
 struct MockStore(mpsc::UnboundedSender<Save>);
 
@@ -21,9 +22,19 @@ impl StatusStore<MapReduceJob> for MockStore {
     const PACE: Duration = Duration::ZERO;
 
     async fn save(&mut self, status: &MapReduceJobStatus) -> Result<Saved<MapReduceJob>, Self::Error> {
+        self.ask(Some(status.clone())).await
+    }
+
+    async fn check(&mut self) -> Result<Saved<MapReduceJob>, Self::Error> {
+        self.ask(None).await
+    }
+}
+
+impl MockStore {
+    fn ask(&self, status: Option<MapReduceJobStatus>) -> oneshot::Receiver<Saved<MapReduceJob>> {
         let (answer, outcome) = oneshot::channel();
-        self.0.send((status.clone(), answer)).unwrap();
-        outcome.await
+        self.0.send((status, answer)).unwrap();
+        outcome
     }
 }
 
@@ -46,8 +57,16 @@ impl Rig {
     }
 
     fn ask_for_work(&self, worker: &str) -> oneshot::Receiver<Reply> {
+        self.ask(worker, Request::Sync(Sync { slots: 1, ..Sync::default() }))
+    }
+
+    async fn next_save(&mut self) -> (MapReduceJobStatus, oneshot::Sender<Saved<MapReduceJob>>) {
+        let (status, answer) = self.saves.recv().await.unwrap();
+        (status.unwrap(), answer)
+    }
+
+    fn ask(&self, worker: &str, request: Request) -> oneshot::Receiver<Reply> {
         let (asker, reply) = oneshot::channel();
-        let request = Request::Sync(Sync { slots: 1, ..Sync::default() });
         assert!(self.actor.inbox.send(Message::Request(WorkerId(worker.into()), request, asker)).is_ok());
         reply
     }
@@ -57,7 +76,7 @@ impl Rig {
 async fn a_worker_hears_of_its_lease_only_once_it_is_stored() {
     let mut rig = Rig::start().await;
     let mut reply = rig.ask_for_work("a");
-    let (status, save) = rig.saves.recv().await.unwrap();
+    let (status, save) = rig.next_save().await;
     assert_eq!(status.leases[0].holder, "a");
     assert_eq!(reply.try_recv(), Err(oneshot::error::TryRecvError::Empty));
     save.send(Saved::Stored).unwrap();
@@ -68,10 +87,30 @@ async fn a_worker_hears_of_its_lease_only_once_it_is_stored() {
 async fn an_overtaken_save_grants_nothing_and_the_stored_status_takes_over() {
     let mut rig = Rig::start().await;
     let reply = rig.ask_for_work("a");
-    let (mut status, save) = rig.saves.recv().await.unwrap();
+    let (mut status, save) = rig.next_save().await;
     status.leases[0].holder = "b".into();
     rig.job.status = Some(status.clone());
     save.send(Saved::Overtaken(Box::new(rig.job.clone()))).unwrap();
     assert!(reply.await.is_err());
     assert_eq!(rig.ask_for_work("b").await.unwrap().grants[0].id, status.leases[0].id);
+}
+
+#[tokio::test]
+async fn a_lease_is_never_confirmed_from_memory() {
+    let mut rig = Rig::start().await;
+    let _grant = rig.ask_for_work("a");
+    let (mut status, save) = rig.next_save().await;
+    save.send(Saved::Stored).unwrap();
+    let confirm = Request::Confirm(status.leases[0].id);
+
+    let reply = rig.ask("a", confirm.clone());
+    rig.saves.recv().await.unwrap().1.send(Saved::Stored).unwrap();
+    assert_eq!(reply.await.unwrap().revoked, []);
+
+    // A successor has ended the lease, and this actor has had no reason to write since.
+    let reply = rig.ask("a", confirm);
+    status.leases.clear();
+    rig.job.status = Some(status);
+    rig.saves.recv().await.unwrap().1.send(Saved::Overtaken(Box::new(rig.job.clone()))).unwrap();
+    assert!(reply.await.is_err());
 }

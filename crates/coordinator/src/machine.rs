@@ -26,6 +26,12 @@ pub trait Coordinator: Send + Sized + 'static {
     /// Takes one input.
     fn step(&mut self, input: Input<Self>, now: Timestamp) -> Vec<Effect<Self::Reply>>;
 
+    /// Whether the reply lets a worker delete something. Such a reply is sent only once the store has shown, after the
+    /// request came, that the status is still this coordinator's: one that was paused may have been succeeded.
+    fn needs_proof(_request: &Self::Request) -> bool {
+        false
+    }
+
     /// The status to store. It is written only when it differs from the last.
     fn status(&self) -> &<Self::Job as Job>::Status;
 

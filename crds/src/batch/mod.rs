@@ -7,5 +7,5 @@ mod task;
 pub use spec::{
     Compression, Input, InputFormat, KeyOrder, MapReduceJob, MapReduceJobSpec, Output, Partitioning, Shuffle,
 };
-pub use status::{Lease, Ledger, Ledgers, MapReduceJobStatus, Retry, TaskError, Winners};
+pub use status::*;
 pub use task::{Attempt, AttemptId, Stage, TaskId, TaskSet};

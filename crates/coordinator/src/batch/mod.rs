@@ -110,6 +110,10 @@ impl Coordinator for BatchCoordinator {
         std::mem::take(&mut self.effects)
     }
 
+    fn needs_proof(request: &Request) -> bool {
+        matches!(request, Request::Confirm(_))
+    }
+
     fn status(&self) -> &MapReduceJobStatus {
         &self.book.status
     }
