@@ -60,13 +60,21 @@ impl Packing {
         }
     }
 
-    pub fn unpack(self, packed: Stream) -> io::Result<Stream> {
+    fn unpack(self, packed: Stream) -> io::Result<Stream> {
         let packed = io::BufReader::with_capacity(128 << 10, packed);
         Ok(match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
         })
+    }
+}
+
+/// A file's bytes: unpacked if its extension says so, and otherwise as they are stored.
+pub fn unpacked(file: &Location, stored: Box<dyn Read + Send>) -> io::Result<Box<dyn Read + Send>> {
+    match Packing::of(file) {
+        Some(packing) => packing.unpack(stored),
+        None => Ok(stored),
     }
 }
 

@@ -12,7 +12,7 @@ mod split;
 mod tests;
 
 pub use cutter::{Block, MAX_LINE_BYTES, Position};
-pub use decode::Reading;
+pub use decode::{Reading, unpacked};
 pub use pattern::{Listing, Pattern, list};
 pub use reader::{FileReader, MAX_WHOLE_FILE_BYTES, SplitReader};
 pub use split::{Cut, Piece, Split, splits};

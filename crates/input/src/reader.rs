@@ -10,7 +10,7 @@ use encoding_rs::UTF_8;
 use slatemill_store::{ErrorKind, Object, Reader, Result, Source, Stores};
 
 use crate::cutter::{CutError, Cutter, second_line};
-use crate::decode::{MARK_BYTES, Packing, Stream, blame, decode, decode_file};
+use crate::decode::{MARK_BYTES, Packing, Stream, blame, decode, decode_file, unpacked};
 use crate::split::{line_start, too_long};
 use crate::{Block, Piece, Position, Reading, Split};
 
@@ -185,15 +185,12 @@ impl FileReader {
     fn text(&mut self) -> Result<Stream> {
         let file = &self.source.object().location;
         let spent = || ErrorKind::Unavailable.at(file, "its reader has failed or finished; open it again");
-        let mut bytes = self.stored.take().ok_or_else(spent)?;
+        let bytes = self.stored.take().ok_or_else(spent)?;
         if self.range.start > 0 {
             return Ok(decode(bytes, self.reading.encoding));
         }
         let decoded = || {
-            if let Some(packing) = Packing::of(file) {
-                bytes = packing.unpack(bytes)?;
-            }
-            let mut text = decode_file(bytes, self.reading)?;
+            let mut text = decode_file(unpacked(file, bytes)?, self.reading)?;
             io::copy(&mut text.by_ref().take(self.from.offset), &mut io::sink())?;
             Ok(text)
         };

@@ -120,7 +120,10 @@ pub fn merge_extents<E: From<Error>>(
     let mut spills = Spills::new(scratch.into(), memory);
     let mut extents = extents.into_iter().peekable();
     loop {
-        let group: Vec<Extent> = extents.by_ref().take(spills.fan_in).collect::<Result<_, E>>()?;
+        // Only what the last merge has no room for is written twice.
+        let excess = extents.size_hint().0.saturating_sub(spills.fan_in);
+        let count = if excess == 0 { spills.fan_in } else { excess.min(spills.fan_in) };
+        let group: Vec<Extent> = extents.by_ref().take(count).collect::<Result<_, E>>()?;
         let read_ahead = memory / 2 / group.len().max(1);
         let scans = group.into_iter().map(|extent| extent.scan(read_ahead)).collect();
         if extents.peek().is_none() {

@@ -1,5 +1,6 @@
 //! What a function returns when it fails.
 
+use std::any::Any;
 use std::fmt;
 
 /// The result of a function.
@@ -76,6 +77,12 @@ impl<E: std::error::Error> From<E> for Error {
         }
         Self::new(message)
     }
+}
+
+/// What a caught panic said.
+pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+    text.unwrap_or("no message")
 }
 
 /// A user's bytes as they should appear in a message: quoted, escaped and cut short.

@@ -13,5 +13,7 @@ pub mod stream;
 
 pub use args::Args;
 pub use counters::Counters;
+#[doc(hidden)]
+pub use error::panic_message;
 pub use error::{Error, Result, quote};
 pub use registry::Registry;

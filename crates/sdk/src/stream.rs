@@ -27,6 +27,7 @@ pub mod engine;
 mod event;
 mod function;
 mod json;
+mod key;
 mod slate;
 #[cfg(test)]
 mod tests;
@@ -35,4 +36,6 @@ pub use context::{Context, Output};
 pub use event::Event;
 pub use function::{Map, Update};
 pub use json::{Field, Json, SyntaxError, ToJson};
+#[doc(hidden)]
+pub use key::{read_key, write_key};
 pub use slate::Slate;

@@ -10,7 +10,7 @@ pub use effects::{Effects, Emitted, Failure, OnFailure, Step};
 pub use slates::Slates;
 
 use super::{Event, Map, Update};
-use crate::{Error, Result};
+use crate::{Error, Result, panic_message};
 
 /// Why a batch ended, through no fault of its events. What it has left in [`Effects`] and [`Slates`] is
 /// incomplete.
@@ -74,8 +74,6 @@ impl<F: Update> BatchUpdate for InProcess<F> {
 /// Makes a panic the failure of one event, so that `onError` applies to it.
 #[inline]
 fn contain(call: impl FnOnce() -> Result) -> Result {
-    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        Err(Error::new(text.unwrap_or("no message")).context("the function panicked"))
-    })
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|panic| Err(Error::new(panic_message(&*panic)).context("the function panicked")))
 }

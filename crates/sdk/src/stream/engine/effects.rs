@@ -1,6 +1,8 @@
 //! What a batch of calls emitted and counted, and which of them failed.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::stream::json::write_line;
 use crate::stream::{Context, Event, Json, ToJson};
@@ -73,6 +75,7 @@ pub struct Effects {
     /// starts in `counted_names`.
     counted: Vec<(usize, i64)>,
     counted_names: String,
+    running: Arc<AtomicU32>,
 }
 
 impl Effects {
@@ -87,12 +90,18 @@ impl Effects {
             counters: Counters::default(),
             counted: Vec::new(),
             counted_names: String::new(),
+            running: Arc::default(),
         }
     }
 
     /// The step that these are the effects of.
     pub fn step(&self) -> &Step {
         &self.step
+    }
+
+    /// The index in its batch of the event whose call began last. Another thread can name a hung call by it.
+    pub fn running(&self) -> Arc<AtomicU32> {
+        self.running.clone()
     }
 
     /// Forgets emitted events and failures. Counters go on until they are taken.
@@ -131,6 +140,7 @@ impl Effects {
         event: &Event,
         function: impl FnOnce(&mut Context) -> Result,
     ) -> ControlFlow<()> {
+        self.running.store(cause, Ordering::Relaxed);
         let before = self.records.len();
         if let Err(error) = function(&mut Context { effects: self, cause, time: event.time() }) {
             self.truncate(before);
