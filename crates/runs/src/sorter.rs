@@ -140,13 +140,14 @@ pub struct Sorter {
     buffer: SortBuffer,
     memory: usize,
     spills: Spills,
+    spilled_bytes: u64,
 }
 
 impl Sorter {
     /// Holds about `memory` bytes of records, and spills the rest to `scratch`.
     pub fn new(scratch: impl Into<Scratch>, memory: usize) -> Self {
         let spills = Spills::new(scratch.into(), memory / 2);
-        Self { buffer: SortBuffer::default(), memory: memory.clamp(1, MOST_BYTES), spills }
+        Self { buffer: SortBuffer::default(), memory: memory.clamp(1, MOST_BYTES), spills, spilled_bytes: 0 }
     }
 
     /// Sorts in `buffer`, whose records are dropped. Memory that has been used before costs no page faults.
@@ -161,6 +162,11 @@ impl Sorter {
         self.buffer
     }
 
+    /// What its records would take in memory, which is more than they take in a run.
+    pub fn bytes(&self) -> u64 {
+        self.spilled_bytes + self.buffer.bytes() as u64
+    }
+
     /// Adds a record, spilling first if the sorter is full.
     #[inline]
     pub fn push(&mut self, section: u32, key: &[u8], value: &[u8]) -> Result<()> {
@@ -173,6 +179,7 @@ impl Sorter {
     #[cold]
     fn spill(&mut self) -> Result<()> {
         let run = self.spills.scratch.spill(self.buffer.sorted())?;
+        self.spilled_bytes = self.bytes();
         self.buffer.clear();
         self.spills.push(run)
     }

@@ -1,0 +1,100 @@
+//! A record as one line, since lines are what a job deals out: `<timestamp> TAB <key> TAB <tag><value> LF`.
+
+use std::io::Write;
+
+use memchr::{memchr, memchr2};
+use serde::de::IgnoredAny;
+
+const JSON: u8 = b'j';
+const NULL: u8 = b'n';
+const NOT_TEXT: u8 = b'x';
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// One line of [`Records`](crate::Records).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    /// Its timestamp, in milliseconds since 1970.
+    pub time: Option<i64>,
+    /// A JSON string. It is empty if the record has no key, and `0x` and hex digits if the key is not UTF-8.
+    pub key: &'a [u8],
+    /// Its value.
+    pub value: Value<'a>,
+}
+
+/// A [`Record`]'s value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value<'a> {
+    /// What should be JSON, on one line and not yet checked. A text value is a JSON string.
+    Json(&'a [u8]),
+    /// A tombstone.
+    Null,
+    /// What should be text, and is not UTF-8.
+    NotText(&'a [u8]),
+}
+
+impl<'a> Record<'a> {
+    /// Takes a line without its LF. There is no event in a gap between offsets, or in a blank JSON value.
+    #[inline]
+    pub fn decode(line: &'a [u8]) -> Option<Self> {
+        let (time, rest) = field(line)?;
+        let (key, rest) = field(rest)?;
+        let value = match rest.split_first()? {
+            (&JSON, json) if json.trim_ascii_start().is_empty() => return None,
+            (&JSON, json) => Value::Json(json),
+            (&NULL, _) => Value::Null,
+            (_, bytes) => Value::NotText(bytes),
+        };
+        Some(Self { time: number(time), key, value })
+    }
+}
+
+#[inline]
+fn field(line: &[u8]) -> Option<(&[u8], &[u8])> {
+    memchr(b'\t', line).map(|end| (&line[..end], &line[end + 1..]))
+}
+
+#[inline]
+fn number(digits: &[u8]) -> Option<i64> {
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+/// The timestamp in a line that is not a gap.
+pub fn time_of(line: &[u8]) -> Option<i64> {
+    number(field(line)?.0)
+}
+
+/// Appends a record's line. Writing to memory cannot fail, so those results are dropped.
+pub fn encode(out: &mut Vec<u8>, time: Option<i64>, key: &[u8], value: Option<&[u8]>, text: bool) {
+    let _ = time.map(|time| write!(out, "{time}"));
+    out.push(b'\t');
+    let _ = match str::from_utf8(key) {
+        Ok(key) => serde_json::to_writer(&mut *out, key),
+        Err(_) => {
+            let digits = String::from_iter(key.iter().map(|byte| format!("{byte:02x}")));
+            serde_json::to_writer(&mut *out, &format!("0x{digits}"))
+        }
+    };
+    out.push(b'\t');
+    match value.map(|value| value.strip_prefix(BYTE_ORDER_MARK).unwrap_or(value)) {
+        None => out.push(NULL),
+        Some(value) if !text => push_on_one_line(out, JSON, value),
+        Some(value) => match str::from_utf8(value) {
+            Ok(value) => {
+                out.push(JSON);
+                let _ = serde_json::to_writer(&mut *out, value);
+            }
+            Err(_) => push_on_one_line(out, NOT_TEXT, value),
+        },
+    }
+    out.push(b'\n');
+}
+
+fn push_on_one_line(out: &mut Vec<u8>, tag: u8, value: &[u8]) {
+    out.push(tag);
+    if memchr2(b'\n', b'\r', value).is_none() {
+        return out.extend_from_slice(value);
+    }
+    // In JSON a line end is only ever space. Inside a string it is an error, and so is the tab that replaces it.
+    let blank = if serde_json::from_slice::<IgnoredAny>(value).is_ok() { b' ' } else { b'\t' };
+    out.extend(value.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { blank } else { *byte }));
+}

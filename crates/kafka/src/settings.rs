@@ -1,0 +1,110 @@
+//! What a `configSecret` adds to a client's configuration. No error made here shows a value.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
+
+use rdkafka::ClientConfig;
+
+/// The names that `kubectl create secret tls` and cert-manager use.
+const ALIASES: [(&str, &str); 5] = [
+    ("ca.crt", "ssl.ca.pem"),
+    ("tls.crt", "ssl.certificate.pem"),
+    ("tls.key", "ssl.key.pem"),
+    ("sasl.mechanisms", "sasl.mechanism"),
+    ("compression.codec", "compression.type"),
+];
+const CREDENTIALS: [&str; 4] = ["ssl.key.pem", "ssl.key.password", "sasl.password", "sasl.username"];
+/// Only listed properties are taken, because most others could break a guarantee or a bound on memory.
+const CONNECTION: [&str; 11] = [
+    "broker.address.family",
+    "client.id",
+    "client.rack",
+    "enable.ssl.certificate.verification",
+    "sasl.mechanism",
+    "security.protocol",
+    "ssl.ca.location",
+    "ssl.ca.pem",
+    "ssl.certificate.pem",
+    "ssl.cipher.suites",
+    "ssl.endpoint.identification.algorithm",
+];
+const PRODUCING: [&str; 5] =
+    ["batch.size", "compression.level", "compression.type", "linger.ms", "message.max.bytes"];
+const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Consumer,
+    Producer,
+}
+
+/// librdkafka properties. It has no `Debug`, so that it cannot be logged.
+#[derive(Clone, Default)]
+pub struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    /// Reads a mounted Secret: a file for each key. An error is what follows the Secret's name in a sentence.
+    pub fn read(folder: &Path) -> Result<Self, String> {
+        let unreadable = |error: io::Error| format!("cannot be read from {}: {error}", folder.display());
+        let mut settings = BTreeMap::new();
+        for entry in fs::read_dir(folder).map_err(unreadable)? {
+            let name = entry.map_err(unreadable)?.file_name().to_string_lossy().into_owned();
+            // The kubelet keeps its own links beside the keys.
+            if name.starts_with('.') {
+                continue;
+            }
+            let key = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(&*name, |(_, key)| key);
+            if ![&CREDENTIALS[..], &CONNECTION, &PRODUCING].concat().contains(&key) {
+                return Err(format!(
+                    "has the key {name:?}, which is not a setting that a job may change; each key is one \
+                     property, such as security.protocol, sasl.password or ca.crt"
+                ));
+            }
+            let value = fs::read_to_string(folder.join(&name))
+                .map_err(|error| format!("has the key {name:?}, which cannot be read as text: {error}"))?;
+            let value = value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+            settings.insert(key.to_owned(), value.to_owned());
+        }
+        let settings = Self(settings);
+        settings.check().map(|()| settings)
+    }
+
+    /// Refuses what librdkafka would ignore, connecting with less protection than was meant.
+    fn check(&self) -> Result<(), String> {
+        if self.0.is_empty() {
+            return Err("is missing or empty; create it in the job's namespace".into());
+        }
+        let protocol = self.0.get("security.protocol").map_or(String::new(), |name| name.to_lowercase());
+        for (layer, protocols) in [("ssl", "SSL or SASL_SSL"), ("sasl", "SASL_SSL or SASL_PLAINTEXT")] {
+            if !protocol.contains(layer) && self.0.keys().any(|key| key.starts_with(layer)) {
+                return Err(format!("has {layer} settings, so its security.protocol must be {protocols}"));
+            }
+        }
+        let mechanism = self.0.get("sasl.mechanism");
+        if protocol.contains("sasl") && mechanism.is_none_or(|name| !MECHANISMS.contains(&name.as_str())) {
+            return Err(format!("needs a sasl.mechanism of {}", MECHANISMS.join(", ")));
+        }
+        Ok(())
+    }
+
+    pub fn apply(&self, role: Role, config: &mut ClientConfig) {
+        // A static OpenSSL knows only where the machine that built it keeps its certificates.
+        if !self.0.contains_key("ssl.ca.pem") {
+            config.set("ssl.ca.location", "probe");
+        }
+        for (key, value) in &self.0 {
+            if role == Role::Producer || !PRODUCING.contains(&key.as_str()) {
+                config.set(key, value);
+            }
+        }
+    }
+
+    /// For words that come from librdkafka or from a broker, which may repeat what it was sent.
+    pub fn redact(&self, text: &str) -> String {
+        let credentials = CREDENTIALS.iter().filter_map(|key| self.0.get(*key));
+        credentials
+            .filter(|value| !value.is_empty())
+            .fold(text.into(), |text, value| text.replace(value, "***"))
+    }
+}

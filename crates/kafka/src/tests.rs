@@ -1,0 +1,156 @@
+//! The pure parts, and a round trip through librdkafka's mock cluster. Faults, TLS and SASL are tested end to end.
+
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use rdkafka::mocking::MockCluster;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+use super::*;
+use crate::offsets::Place;
+use crate::settings::Settings;
+
+fn line(key: &[u8], value: Option<&[u8]>, text: bool) -> Vec<u8> {
+    let mut line = Vec::new();
+    record::encode(&mut line, Some(7), key, value, text);
+    assert_eq!(line.pop(), Some(b'\n'));
+    assert!(!line.contains(&b'\n'));
+    line
+}
+
+#[test]
+fn any_record_fits_on_one_line() {
+    let pretty = line(b"a\tb\n", Some(b"{\r\n \"a\": 1\n}"), false);
+    let expected = Record { time: Some(7), key: br#""a\tb\n""#, value: Value::Json(b"{   \"a\": 1 }") };
+    assert_eq!(Record::decode(&pretty), Some(expected));
+    assert_eq!(Record::decode(&line(b"\x00\xff", None, false)).unwrap().key, br#""0x00ff""#);
+    for (value, text, expected) in [
+        (Some(&b"\"a\nb\""[..]), false, Some(Value::Json(b"\"a\tb\""))),
+        (Some(b"\xef\xbb\xbf1"), false, Some(Value::Json(b"1"))),
+        (Some(b" \n"), false, None),
+        (None, false, Some(Value::Null)),
+        (Some(b"a\nb"), true, Some(Value::Json(br#""a\nb""#))),
+        (Some(b""), true, Some(Value::Json(br#""""#))),
+        (Some(b"\xff\n"), true, Some(Value::NotText(b"\xff\t"))),
+    ] {
+        assert_eq!(Record::decode(&line(b"", value, text)).map(|record| record.value), expected);
+    }
+    assert_eq!(Record::decode(b""), None);
+}
+
+#[test]
+fn a_place_is_lost_only_outside_what_the_partition_holds() {
+    let loss = |next, replaced| Place::at(next).loss(Some(&(10..20)), replaced);
+    assert_eq!((loss(10, false), loss(20, false)), (None, None));
+    assert!(loss(7, false).unwrap().contains("offsets 7 to 9"));
+    assert!(loss(21, false).unwrap().contains("recreated"));
+    assert!(loss(15, true).unwrap().contains("recreated"));
+    assert!(Place::at(0).loss(None, false).unwrap().contains("recreated"));
+}
+
+fn secret(keys: &[(&str, &str)]) -> Result<Settings, String> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("..data")).unwrap();
+    keys.iter().for_each(|(key, value)| std::fs::write(folder.path().join(key), value).unwrap());
+    Settings::read(folder.path())
+}
+
+#[test]
+fn a_secret_that_would_weaken_a_guarantee_is_refused_without_its_values() {
+    let sasl = ("security.protocol", "SASL_PLAINTEXT\n");
+    for (keys, cause) in [
+        (&[][..], "missing or empty"),
+        (&[("isolation.level", "hush")], "isolation.level"),
+        (&[("ca.crt", "hush")], "SSL or SASL_SSL"),
+        (&[sasl, ("ca.crt", "hush")], "SSL or SASL_SSL"),
+        (&[("security.protocol", "SSL"), ("sasl.password", "hush")], "SASL_SSL or SASL_PLAINTEXT"),
+        (&[sasl, ("sasl.mechanism", "hush")], "SCRAM-SHA-512"),
+    ] {
+        let error = secret(keys).err().unwrap();
+        assert!(error.contains(cause) && !error.contains("hush"), "{error}");
+    }
+    let settings = secret(&[sasl, ("sasl.mechanisms", "PLAIN"), ("sasl.password", "hush\r\n")]).unwrap();
+    assert_eq!(settings.redact("hush is wrong"), "*** is wrong");
+}
+
+struct Reader(Source, Receiver<()>);
+
+impl Reader {
+    fn start(topic: &Topic, offsets: Offsets) -> Self {
+        let (wake, woken) = channel();
+        let reading = Reading { group: "g".into(), text: false, skip_lost: false, read_ahead_bytes: 1000 };
+        Self(Source::start(topic.clone(), reading, offsets, move || _ = wake.send(())).unwrap(), woken)
+    }
+
+    /// The times of the next records, which are taken a few at a time.
+    fn times(&mut self, count: usize) -> Result<Vec<i64>> {
+        let mut times = Vec::new();
+        while times.len() < count {
+            match self.0.take(100, (count - times.len()) as u64)? {
+                Some(Item::Records(records)) => {
+                    let lines = records.text.split(|byte| *byte == b'\n');
+                    times.extend(lines.filter_map(|line| Record::decode(line)?.time));
+                }
+                Some(other) => panic!("{other:?}"),
+                None => self.1.recv_timeout(Duration::from_secs(60)).unwrap(),
+            }
+        }
+        Ok(times)
+    }
+}
+
+fn send(topic: &Topic, times: std::ops::Range<i64>) -> Result {
+    let sink = Sink::open(topic)?;
+    times.into_iter().try_for_each(|time| sink.send(&format!("k{}", time % 10), b"{}", time))?;
+    sink.barrier().wait()
+}
+
+fn topic_on(mock: &MockCluster<'_, impl rdkafka::ClientContext>, partitions: i32) -> Topic {
+    mock.create_topic("t", partitions, 1).unwrap();
+    Topic::new(&[mock.bootstrap_servers()], "t", None)
+}
+
+#[test]
+fn a_source_goes_on_from_stored_offsets_with_each_record_once() {
+    let mock = MockCluster::new(2).unwrap();
+    let topic = topic_on(&mock, 3);
+    send(&topic, 1..100).unwrap();
+    let latest = topic.pin(Start::Latest).unwrap();
+    send(&topic, 100..2000).unwrap();
+
+    let mut first = Reader::start(&topic, latest);
+    let mut times = first.times(777).unwrap();
+    assert_eq!(first.0.offsets().iter().map(|(_, next)| next).sum::<i64>(), 99 + 777);
+    let stored = serde_json::to_string(first.0.offsets()).unwrap();
+    times.extend(Reader::start(&topic, serde_json::from_str(&stored).unwrap()).times(1900 - 777).unwrap());
+    times.sort();
+    assert_eq!(times, Vec::from_iter(100..2000));
+}
+
+#[test]
+fn offsets_from_another_topic_of_the_same_name_are_refused() {
+    let mocks = [MockCluster::new(1).unwrap(), MockCluster::new(1).unwrap()];
+    let [old, new] = mocks.each_ref().map(|mock| topic_on(mock, 1));
+    send(&old, 1..10).unwrap();
+    send(&new, 101..200).unwrap();
+    let mut reader = Reader::start(&old, old.pin(Start::Earliest).unwrap());
+    reader.times(9).unwrap();
+
+    let error = Reader::start(&new, reader.0.offsets().clone()).times(1).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Invalid);
+    assert!(error.to_string().contains("recreated"), "{error}");
+}
+
+#[test]
+fn a_barrier_fails_if_a_record_before_it_was_refused() {
+    let mock = MockCluster::new(1).unwrap();
+    let topic = topic_on(&mock, 1);
+    mock.request_errors(
+        RDKafkaApiKey::Produce,
+        &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED],
+    );
+    assert_eq!(send(&topic, 1..10).unwrap_err().kind(), ErrorKind::Refused);
+
+    let error = Sink::open(&topic).unwrap().send("k", &vec![b'1'; 2 << 20], 1).unwrap_err();
+    assert!(error.to_string().contains("message.max.bytes"), "{error}");
+}
