@@ -65,6 +65,7 @@ spec:
                 description: How often an event may take effect.
                 enum:
                 - exactlyOnce
+                - atMostOnce
                 type: string
               env:
                 description: Environment variables, as in a container. `$(NAME)` in a path is taken from here.
@@ -145,6 +146,31 @@ spec:
                   - name
                   type: object
                 type: array
+              eventTime:
+                description: 'Runs events in the order of their times. Default: in the order of their sources.'
+                nullable: true
+                properties:
+                  idleTimeout:
+                    default: 1m
+                    description: After this long with nothing to read, a source or partition no longer holds the watermark back.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
+                    type: string
+                  late:
+                    default: process
+                    description: What happens to a late event. It is counted as `lateEvents` in any case.
+                    enum:
+                    - process
+                    - drop
+                    - deadLetter
+                    type: string
+                  maxDelay:
+                    default: 5s
+                    description: How far an event's time may lie before the latest that its source or partition has given. More is late.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
+                    type: string
+                type: object
               files:
                 additionalProperties:
                   type: string
@@ -356,13 +382,39 @@ spec:
                 minItems: 1
                 type: array
               state:
-                default: {}
+                default:
+                  deleteWithJob: false
+                  keep: 3
                 description: Where checkpoints are kept.
                 properties:
+                  deleteWithJob:
+                    default: false
+                    description: Whether deleting the job deletes its checkpoints and dead letters. Sink files always stay.
+                    type: boolean
+                  drop:
+                    description: Updaters and sources that the job no longer has, and whose state may be forgotten.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 192
+                    type: array
+                  keep:
+                    default: 3
+                    description: How many of the newest checkpoints are kept.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
                   path:
                     description: |-
                       The folder of checkpoints. A new job resumes from the newest one here, source positions included.
                       Immutable. Default: `_slatemill/<namespace>/<name>/`.
+                    maxLength: 2048
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  restoreFrom:
+                    description: 'A checkpoint to start from if `path` holds none: another `state.path` for its newest, or `<path>@<number>`.'
                     maxLength: 2048
                     minLength: 1
                     nullable: true
@@ -384,6 +436,12 @@ spec:
                       maxItems: 64
                       minItems: 1
                       type: array
+                    initialSlates:
+                      description: A finished MapReduceJob's output, of `key<TAB>JSON` lines. It is read only while the step has no state.
+                      maxLength: 2048
+                      minLength: 1
+                      nullable: true
+                      type: string
                     map:
                       description: Turns an event into any number of events, and keeps nothing.
                       nullable: true
@@ -510,6 +568,8 @@ spec:
                     rule: '[has(self.map), has(self.update)].exists_one(set, set)'
                   - message: ttl needs update, because a map has no slates
                     rule: has(self.update) || !has(self.ttl)
+                  - message: initialSlates needs update, because a map has no slates
+                    rule: has(self.update) || !has(self.initialSlates)
                 maxItems: 128
                 type: array
               storage:
@@ -652,6 +712,34 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              heldEvents:
+                description: Under `eventTime`, how many events the last checkpoint holds until their time has come.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              hotKeys:
+                description: The keys that had the largest shares of their updaters' events, when last measured.
+                items:
+                  description: A key with many events.
+                  properties:
+                    key:
+                      description: The key, or its first 128 bytes.
+                      type: string
+                    percent:
+                      description: Its share of the updater's events.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    step:
+                      description: The updater.
+                      type: string
+                  required:
+                  - key
+                  - percent
+                  - step
+                  type: object
+                type: array
               lag:
                 description: '`lagBytes`, rounded for people.'
                 type: string
@@ -664,7 +752,7 @@ spec:
               leases:
                 description: Who holds which shards. The first holder leads the epoch.
                 items:
-                  description: A worker's hold on a range of shards.
+                  description: A worker's hold on some shards.
                   properties:
                     acquireTime:
                       description: When the epoch began.
@@ -678,8 +766,14 @@ spec:
                     holder:
                       description: The worker's pod.
                       type: string
+                    load:
+                      default: 0
+                      description: For what percentage of the time before the last checkpoint the holder worked, rather than waited.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
                     shards:
-                      description: The first and last shard, as in `0-127`.
+                      description: The shards, as in `0-127` or `0-8,10-255`.
                       type: string
                   required:
                   - acquireTime
@@ -717,11 +811,36 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              streams:
+                additionalProperties:
+                  description: The events of one stream.
+                  properties:
+                    events:
+                      description: How many the checkpoints cover in all.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    eventsPerSecond:
+                      description: How many a second went into the last checkpoint; 0 once the job is idle.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - events
+                  - eventsPerSecond
+                  type: object
+                description: What has flowed in each stream that is read, by its name. At most 256 are shown.
+                type: object
               term:
                 description: The term of the operator that owns the job. One with an earlier term may no longer act on it.
                 format: uint64
                 minimum: 0.0
                 type: integer
+              watermark:
+                description: Under `eventTime`, the time up to which the last checkpoint had let events through.
+                format: date-time
+                nullable: true
+                type: string
               workerGeneration:
                 default: 0
                 description: Workers that started before this generation of the spec are replaced.

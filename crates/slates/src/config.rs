@@ -1,4 +1,3 @@
-use std::ops::Range;
 use std::path::PathBuf;
 
 use slatemill_runs::Run;
@@ -8,7 +7,7 @@ use crate::key::{MAX_SHARDS, MAX_STEPS};
 use crate::record::Expiry;
 use crate::run::SlateRun;
 use crate::stack::Pruning;
-use crate::{Layout, Step};
+use crate::{Layout, Shards, Step};
 
 /// What a worker holds, and where.
 #[derive(Clone)]
@@ -23,15 +22,15 @@ pub struct Config {
     pub steps: Vec<Step>,
     /// How many shards the job has.
     pub shards: u32,
-    /// The shards of each lane. Each range starts where the one before it ends.
-    pub lanes: Vec<Range<u32>>,
+    /// The shards of each lane. No two have one in common.
+    pub lanes: Vec<Shards>,
     /// The memory for cached slates, over all the lanes.
     pub cache_bytes: usize,
 }
 
 impl Config {
-    pub(crate) fn held(&self) -> Range<u32> {
-        self.lanes.first().map_or(0, |first| first.start)..self.lanes.last().map_or(0, |last| last.end)
+    pub(crate) fn held(&self) -> Shards {
+        self.lanes.iter().flat_map(Shards::iter).collect()
     }
 
     pub(crate) fn expiry(&self, step: usize, now: i64) -> Expiry {
@@ -47,13 +46,13 @@ impl Config {
     }
 
     pub(crate) fn check(&self, layout: &Layout) -> Result<()> {
-        let adjacent = self.lanes.windows(2).all(|pair| pair[0].end == pair[1].start);
+        let held = self.held().iter().filter(|shard| *shard < self.shards).count();
         let cause = if layout.shards != 0 && layout.shards != self.shards {
             format!("they are in {} shards, not {}; set shards to what it was", layout.shards, self.shards)
         } else if self.shards > MAX_SHARDS || self.steps.len() > MAX_STEPS {
             format!("the limits are {MAX_SHARDS} shards and {MAX_STEPS} steps")
-        } else if !adjacent || self.held().end > self.shards {
-            format!("the lanes {:?} are not one range of the {} shards", self.lanes, self.shards)
+        } else if held != self.lanes.iter().flat_map(Shards::iter).count() {
+            format!("the lanes {:?} overlap, or go beyond the {} shards", self.lanes, self.shards)
         } else {
             return Ok(());
         };

@@ -14,7 +14,13 @@ pub fn hash(key: &[u8]) -> u64 {
 /// A hash that puts the key in shard 0, for a step whose slates must all be in one place.
 #[inline]
 pub fn hash_in_first_shard(key: &[u8]) -> u64 {
-    hash(key) & u64::from(u32::MAX)
+    hash_beside(key, 0)
+}
+
+/// A hash that puts the key in the same shard as a key with the hash `other`.
+#[inline]
+pub fn hash_beside(key: &[u8], other: u64) -> u64 {
+    hash(key) & u64::from(u32::MAX) | other & !u64::from(u32::MAX)
 }
 
 /// The shard of a key with this hash.
@@ -55,4 +61,8 @@ impl Holds {
 
 pub(crate) fn shard_of_section(section: u32) -> u32 {
     section >> 1 & (MAX_SHARDS - 1)
+}
+
+pub(crate) fn step_of_section(section: u32) -> usize {
+    (section >> 17) as usize
 }

@@ -1,4 +1,3 @@
-use std::ops::Range;
 use std::sync::Arc;
 
 use slatemill_runs::{Finder, KeyHash, Run, SortBuffer};
@@ -12,14 +11,14 @@ use crate::run::{SlateRun, Sought};
 use crate::slates::Shared;
 use crate::stack::{Page, Stack};
 use crate::timers::{self, Timers};
-use crate::{Frozen, compaction};
+use crate::{Frozen, Shards, compaction};
 
 /// A step's timer queue has one entry for every so many bytes of its lane's cache.
 const CACHE_BYTES_PER_TIMER: usize = 1024;
 /// Beyond this many layers, the newest are merged, since each costs a miss one more probe.
 const MOST_LAYERS: usize = 12;
 
-/// The slates of a range of shards, for one thread at a time. Its methods block.
+/// The slates of some shards, for one thread at a time. Its methods block.
 ///
 /// Work goes in batches: [`load`](Self::load) or [`due`](Self::due) brings slates of one step into numbered
 /// slots, which hold until the next call that takes a step. Steps are known by their index in the
@@ -27,7 +26,7 @@ const MOST_LAYERS: usize = 12;
 pub struct Lane {
     shared: Arc<Shared>,
     number: usize,
-    shards: Range<u32>,
+    shards: Shards,
     cache: Cache,
     /// Oldest first, as are `runs`.
     layers: Vec<Arc<Layer>>,
@@ -64,8 +63,8 @@ impl Lane {
     }
 
     /// Its shards.
-    pub fn shards(&self) -> Range<u32> {
-        self.shards.clone()
+    pub fn shards(&self) -> &Shards {
+        &self.shards
     }
 
     /// Loads the slates of `keys`, each given with its hash, and returns how many different ones there are.
@@ -100,7 +99,7 @@ impl Lane {
         self.cache.begin(step, count, key_at, slots, |slot, Key { bytes, shard, .. }| {
             sought.push(Sought { key: bytes, hash: KeyHash::of(bytes), shard, slot, found: false });
         });
-        if let Some(stray) = sought.iter().find(|slate| !self.shards.contains(&slate.shard)) {
+        if let Some(stray) = sought.iter().find(|slate| !self.shards.contains(slate.shard)) {
             let cause = format!("it was asked of the lane for shards {:?}", self.shards);
             return Err(ErrorKind::Invalid.at(format_args!("a slate of shard {}", stray.shard), cause));
         }
@@ -116,6 +115,12 @@ impl Lane {
     #[inline]
     pub fn key(&self, slot: u32) -> &[u8] {
         self.cache.key(slot)
+    }
+
+    /// A slot's shard.
+    #[inline]
+    pub fn shard(&self, slot: u32) -> u32 {
+        self.cache.shard(slot)
     }
 
     /// A slot's value, unless it has none or it has expired.
@@ -188,7 +193,7 @@ impl Lane {
 
     fn refill_timers(&mut self, step: usize) -> Result<()> {
         self.spill()?;
-        self.timers[step].refill(&stack(&self.layers, &self.runs), step, self.shards.clone())
+        self.timers[step].refill(&stack(&self.layers, &self.runs), step, &self.shards)
     }
 
     /// One slate's value.
@@ -256,7 +261,7 @@ impl Lane {
                 compaction::of_like_size(&sealed.iter().map(|run| run.weight()).collect::<Vec<_>>(), 2);
             let newest = Stack(sealed[first..].iter().rev().copied().collect());
             let merged = Run::temporary(&config.scratch, LAYER_SHAPE, |out| {
-                newest.rewrite(self.shards(), &config.keep_all(), &config.scratch, out, || Ok(()))
+                newest.rewrite(&self.shards, &config.keep_all(), &config.scratch, out, || Ok(()))
             })?;
             self.layers.splice(first.., [Arc::new(Layer::of_run(self.newest_layer, config.adopt(merged)))]);
         }

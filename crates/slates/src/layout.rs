@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Shards;
+
 const VERSION: u32 = 1;
 
 /// A step that keeps slates.
@@ -30,7 +32,7 @@ pub struct Layout {
     pub(crate) clock: i64,
     /// Each step's TTL in milliseconds.
     pub(crate) steps: BTreeMap<String, Option<i64>>,
-    /// Those that share a shard are in order from oldest to newest.
+    /// Those that share a shard are in order from oldest to newest. A run is listed once for each range.
     pub(crate) runs: Vec<StoredRun>,
 }
 
@@ -40,7 +42,7 @@ pub(crate) struct StoredRun {
     pub size: u64,
     /// The shards for which it counts. It may hold others, from before they moved to another worker.
     pub shards: Range<u32>,
-    /// The steps as its sections number them; none for a step that was dropped since.
+    /// The steps as its sections number them; none for a step that has no records here or was dropped since.
     pub steps: Vec<Option<String>>,
 }
 
@@ -65,6 +67,52 @@ impl Layout {
     /// The names of its steps.
     pub fn steps(&self) -> impl Iterator<Item = &str> {
         self.steps.keys().map(String::as_str)
+    }
+
+    /// How many shards the job has.
+    pub fn shards(&self) -> u32 {
+        self.shards
+    }
+
+    /// Whether any run has records of the step.
+    pub fn holds(&self, step: &str) -> bool {
+        self.runs.iter().any(|run| run.holds(step))
+    }
+
+    /// Only what is needed to read one step in these shards.
+    #[must_use]
+    pub fn narrowed(&self, step: &str, shards: Range<u32>) -> Self {
+        let mut narrowed = self.within(&shards.into());
+        narrowed.runs.retain(|run| run.holds(step));
+        narrowed
+    }
+
+    /// Only these shards.
+    #[must_use]
+    pub fn within(&self, shards: &Shards) -> Self {
+        let runs = self.runs_for(shards).flat_map(|(run, shards)| run.listed_for(&shards)).collect();
+        Self { runs, steps: self.steps.clone(), ..*self }
+    }
+
+    /// The runs that count for any of `wanted`, oldest first, each with those that it counts for.
+    pub(crate) fn runs_for(&self, wanted: &Shards) -> impl Iterator<Item = (&StoredRun, Shards)> {
+        // Only neighbours are joined: another worker's entry for the same run may stand elsewhere in its order.
+        self.runs.chunk_by(|a, b| a.name == b.name && a.steps == b.steps).filter_map(|entries| {
+            let listed = entries.iter().flat_map(|entry| entry.shards.clone());
+            let shards: Shards = listed.filter(|shard| wanted.contains(*shard)).collect();
+            (!shards.is_empty()).then(|| (&entries[0], shards))
+        })
+    }
+}
+
+impl StoredRun {
+    fn holds(&self, step: &str) -> bool {
+        self.steps.iter().flatten().any(|name| name == step)
+    }
+
+    /// Its entries in a layout, if it is to count for `shards`.
+    pub fn listed_for(&self, shards: &Shards) -> Vec<Self> {
+        shards.ranges().iter().map(|range| Self { shards: range.clone(), ..self.clone() }).collect()
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use slatemill_runs::{Extent, Finder, KeyHash, Lookup, Run};
 use slatemill_store::{Location, Object, Result, Stores};
 
+use crate::Shards;
 use crate::key::{Holds, shard_of_section};
 use crate::layout::StoredRun;
 use crate::mirror::Mirror;
@@ -14,7 +15,7 @@ use crate::mirror::Mirror;
 pub(crate) struct SlateRun {
     run: Run,
     mirror: Option<Mirror>,
-    shards: Range<u32>,
+    shards: Shards,
     /// For each step of the job as it is now, its number in this run.
     steps: Vec<Option<usize>>,
     /// One for each section, read when first needed.
@@ -32,16 +33,17 @@ pub(crate) struct Sought<'a> {
 
 impl SlateRun {
     /// A run that this process wrote, and whose steps are therefore numbered as the job's are.
-    pub fn written(run: Run, shards: Range<u32>, steps: usize) -> Self {
+    pub fn written(run: Run, shards: Shards, steps: usize) -> Self {
         let lookups = run.sections().iter().map(|_| OnceLock::new()).collect();
         Self { run, mirror: None, shards, steps: (0..steps).map(Some).collect(), lookups }
     }
 
-    /// Opens a stored run. With `scratch`, what is read from S3 is kept there.
+    /// Opens a stored run, to count for `shards`. With `scratch`, what is read from S3 is kept there.
     pub async fn open(
         stores: &Stores,
         folder: &Location,
         stored: &StoredRun,
+        shards: Shards,
         steps: &[&str],
         scratch: Option<&Path>,
     ) -> Result<Self> {
@@ -51,17 +53,18 @@ impl SlateRun {
         Ok(Self {
             mirror: scratch.map(|scratch| Mirror::new(stores, &run, scratch)).transpose()?,
             steps: steps.iter().map(number).collect(),
-            ..Self::written(run, stored.shards.clone(), 0)
+            ..Self::written(run, shards, 0)
         })
+    }
+
+    pub fn shards(&self) -> &Shards {
+        &self.shards
     }
 
     /// The stored size of the shards for which it counts.
     pub fn weight(&self) -> u64 {
         let sections = self.run.sections().iter();
-        sections
-            .filter(|section| self.shards.contains(&shard_of_section(section.id)))
-            .map(|s| s.bytes())
-            .sum()
+        sections.filter(|section| self.shards.contains(shard_of_section(section.id))).map(|s| s.bytes()).sum()
     }
 
     /// All of a section, numbered as the job's steps are now.
@@ -110,7 +113,7 @@ impl SlateRun {
     }
 
     fn position(&self, holds: Holds, step: usize, shard: u32) -> Option<usize> {
-        let id = holds.section(self.steps[step].filter(|_| self.shards.contains(&shard))?, shard);
+        let id = holds.section(self.steps[step].filter(|_| self.shards.contains(shard))?, shard);
         self.run.sections().binary_search_by_key(&id, |section| section.id).ok()
     }
 

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter};
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,6 +11,7 @@ use slatemill_runs::{Run, RunWriter, Shape};
 use slatemill_store::{Error, ErrorKind, Object, Result};
 use tokio::task::spawn_blocking;
 
+use crate::key::step_of_section;
 use crate::layer::write_all;
 use crate::layout::{StoredRun, Version};
 use crate::run::SlateRun;
@@ -56,6 +56,7 @@ pub(crate) struct Stored {
 #[derive(Clone)]
 pub(crate) struct LiveRun {
     pub open: Arc<SlateRun>,
+    /// Its shards are not used: those of `open` count.
     stored: StoredRun,
 }
 
@@ -65,11 +66,13 @@ impl Slates {
         config.check(layout)?;
         let Config { stores, folder, scratch, .. } = &config;
         let steps: Vec<&str> = config.steps.iter().map(|step| step.name.as_str()).collect();
-        let opening =
-            layout.runs.iter().filter_map(|run| clip(run, config.held(), &steps)).map(|stored| async {
-                let open = SlateRun::open(stores, folder, &stored, &steps, Some(scratch)).await?;
-                Ok::<_, Error>(LiveRun { open: open.into(), stored })
-            });
+        let (held, steps) = (config.held(), &steps);
+        let opening = layout.runs_for(&held).map(|(run, shards)| async move {
+            let kept = |step: &Option<String>| step.clone().filter(|name| steps.contains(&name.as_str()));
+            let stored = StoredRun { steps: run.steps.iter().map(kept).collect(), ..run.clone() };
+            let open = SlateRun::open(stores, folder, &stored, shards, steps, Some(scratch)).await?;
+            Ok::<_, Error>(LiveRun { open: open.into(), stored })
+        });
         let runs = try_join_all(opening.collect::<Vec<_>>()).await?;
         let lanes = config.lanes.len();
         let stored = Stored { runs, uploaded: vec![0; lanes], ..Stored::default() };
@@ -98,17 +101,6 @@ impl Slates {
     }
 }
 
-/// A run as far as it concerns these shards and steps, if it does.
-fn clip(run: &StoredRun, held: Range<u32>, steps: &[&str]) -> Option<StoredRun> {
-    let shards = run.shards.start.max(held.start)..run.shards.end.min(held.end);
-    let kept = |step: &Option<String>| step.clone().filter(|name| steps.contains(&name.as_str()));
-    (!shards.is_empty()).then(|| StoredRun {
-        shards,
-        steps: run.steps.iter().map(kept).collect(),
-        ..run.clone()
-    })
-}
-
 impl Shared {
     fn upload(self: Arc<Self>, frozen: &[Frozen], name: &str, now: i64) -> Result<Layout> {
         let config = &self.config;
@@ -132,7 +124,7 @@ impl Shared {
             shards: config.shards,
             clock: now,
             steps: config.steps.iter().map(|step| (step.name.clone(), step.ttl_ms())).collect(),
-            runs: stored.runs.iter().map(|run| run.stored.clone()).collect(),
+            runs: stored.runs.iter().flat_map(|run| run.stored.listed_for(run.open.shards())).collect(),
         })
     }
 
@@ -160,7 +152,7 @@ impl Shared {
         let stack = Stack(inputs.iter().rev().map(|run| &*run.open).collect());
         let large = stack.0.iter().map(|run| run.weight()).sum::<u64>() >= LARGE_RUN_BYTES;
         let merged = self.store(name, large, |out| {
-            stack.rewrite(self.config.held(), pruning, &self.config.scratch, out, || self.go_on())
+            stack.rewrite(&self.config.held(), pruning, &self.config.scratch, out, || self.go_on())
         });
         let mut stored = self.stored.lock();
         let newest = &inputs[inputs.len() - 1].stored.name;
@@ -185,7 +177,6 @@ impl Shared {
         fill: impl FnOnce(&mut RunWriter<BufWriter<File>>) -> Result<()>,
     ) -> Result<LiveRun> {
         let Config { stores, folder, scratch, steps, .. } = &self.config;
-        let shards = self.config.held();
         let shape = Shape { compress: large || folder.as_path().is_none(), ..Shape::SEARCHED };
         let mut run = Run::temporary(scratch, shape, fill)?;
         self.go_on()?;
@@ -197,10 +188,13 @@ impl Shared {
         if object.location.as_path().is_some() {
             run = Run::from_parts(stores.open(&object)?, run.sections().clone());
         }
-        let steps = steps.iter().map(|step| Some(step.name.clone())).collect();
+        let mut names = vec![None; steps.len()];
+        for step in run.sections().iter().map(|section| step_of_section(section.id)) {
+            names[step].get_or_insert_with(|| steps[step].name.clone());
+        }
         Ok(LiveRun {
             open: self.config.adopt(run).into(),
-            stored: StoredRun { name, size: object.size, shards, steps },
+            stored: StoredRun { name, size: object.size, shards: 0..0, steps: names },
         })
     }
 

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::path::Path;
 
 use futures::future::try_join_all;
@@ -21,8 +22,9 @@ impl Snapshot {
     /// Reads the runs' indexes.
     pub async fn open(stores: &Stores, folder: &Location, layout: &Layout) -> Result<Self> {
         let steps: Vec<&str> = layout.steps().collect();
-        let opening: Vec<_> =
-            layout.runs.iter().map(|run| SlateRun::open(stores, folder, run, &steps, None)).collect();
+        let opening: Vec<_> = (layout.runs_for(&(0..layout.shards).into()))
+            .map(|(run, shards)| SlateRun::open(stores, folder, run, shards, &steps, None))
+            .collect();
         Ok(Self { layout: layout.clone(), runs: try_join_all(opening).await? })
     }
 
@@ -41,7 +43,7 @@ impl Snapshot {
     /// A page of keys and their values.
     pub fn scan(&self, step: &str, page: Page) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         let Some((step, expiry)) = self.step(step) else { return Ok(Vec::new()) };
-        self.stack().page(step, 0..self.layout.shards, page, expiry)
+        self.stack().page(step, &(0..self.layout.shards).into(), page, expiry)
     }
 
     /// Calls `visit` with every key and value in key order, in bounded memory. May spill to `scratch`.
@@ -49,10 +51,31 @@ impl Snapshot {
         &self,
         step: &str,
         scratch: &Path,
+        visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.merge(step, 0..self.layout.shards, scratch, visit)
+    }
+
+    /// Like [`for_each`](Self::for_each), for one of `shards` after another. Only each shard is in key order.
+    pub fn for_each_in<E: From<Error>>(
+        &self,
+        step: &str,
+        mut shards: Range<u32>,
+        scratch: &Path,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        shards.try_for_each(|shard| self.merge(step, shard..shard + 1, scratch, &mut visit))
+    }
+
+    fn merge<E: From<Error>>(
+        &self,
+        step: &str,
+        shards: Range<u32>,
+        scratch: &Path,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let Some((step, expiry)) = self.step(step) else { return Ok(()) };
-        let mut slates = self.stack().all(step, 0..self.layout.shards, scratch)?;
+        let mut slates = self.stack().all(step, &shards.into(), scratch)?;
         while let Some((key, record)) = slates.next()? {
             if let Some(value) = Record::decode(record).judged(expiry).value {
                 visit(key, value)?;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::ops::Range;
 use std::path::Path;
 
 use slatemill_runs::{Cursor, Extent, Finder, Merge, RunWriter, Scan, Sorter, merge_extents};
@@ -11,7 +10,7 @@ use slatemill_store::{Error, ErrorKind, Result};
 use crate::key::Holds;
 use crate::record::{Expiry, Record};
 use crate::run::{SlateRun, Sought};
-use crate::timers;
+use crate::{Shards, timers};
 
 /// What a merge, or the sorting of one shard's timers, may hold.
 const WORKING_BYTES: usize = 32 << 20;
@@ -69,14 +68,14 @@ impl Stack<'_> {
     pub fn page(
         &self,
         step: usize,
-        shards: Range<u32>,
+        shards: &Shards,
         page: Page,
         expiry: Expiry,
     ) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
         let start = page.prefix.max(page.after.unwrap_or_default());
         let mut first = BTreeMap::<Vec<u8>, Vec<u8>>::new();
         let mut bytes = 0;
-        for shard in shards {
+        for shard in shards.iter() {
             let mut slates = self.from(Holds::Slates, step, shard, start)?;
             while let Some((key, record)) = slates.next()? {
                 if key < start || Some(key) == page.after {
@@ -103,8 +102,8 @@ impl Stack<'_> {
     }
 
     /// All of a step's records in key order.
-    pub fn all(&self, step: usize, shards: Range<u32>, scratch: &Path) -> Result<Newest> {
-        let extents = shards.flat_map(|shard| self.extents(step, shard));
+    pub fn all(&self, step: usize, shards: &Shards, scratch: &Path) -> Result<Newest> {
+        let extents = shards.iter().flat_map(|shard| self.extents(step, shard));
         let extents = extents.map(|extent| Ok::<_, Error>(extent.renumbered(0)));
         Ok(Newest::new(merge_extents(extents, scratch, 2 * WORKING_BYTES)?))
     }
@@ -112,7 +111,7 @@ impl Stack<'_> {
     /// Writes what the runs hold as one run. `go_on` is asked before each shard.
     pub fn rewrite(
         &self,
-        shards: Range<u32>,
+        shards: &Shards,
         pruning: &Pruning,
         scratch: &Path,
         out: &mut RunWriter<impl Write>,
@@ -120,7 +119,7 @@ impl Stack<'_> {
     ) -> Result<()> {
         let (mut timer_key, mut emptied) = (Vec::new(), Vec::new());
         for (step, &expiry) in pruning.expiry.iter().enumerate() {
-            for shard in shards.clone() {
+            for shard in shards.iter() {
                 go_on()?;
                 let extents = self.extents(step, shard).map(Ok::<_, Error>);
                 let mut slates = Newest::new(merge_extents(extents, scratch, WORKING_BYTES)?);

@@ -5,10 +5,10 @@
 //! sections once the queue is empty. So a timer that is merely put off, as most are, costs nothing.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use slatemill_store::Result;
 
+use crate::Shards;
 use crate::key::Holds;
 use crate::stack::Stack;
 
@@ -64,12 +64,12 @@ impl Timers {
     }
 
     /// Moves the horizon on. The queue must be empty, and `runs` must hold every change so far.
-    pub fn refill(&mut self, runs: &Stack, step: usize, shards: Range<u32>) -> Result<()> {
+    pub fn refill(&mut self, runs: &Stack, step: usize, shards: &Shards) -> Result<()> {
         let Some(horizon) = &self.horizon else { return Ok(()) };
         let mut start = Vec::new();
         encode(horizon.time, &horizon.key, &mut start);
         let mut refilled = Self { horizon: None, ..Self::new(self.capacity) };
-        for shard in shards {
+        for shard in shards.iter() {
             let mut entries = runs.from(Holds::Timers, step, shard, &start)?;
             while let Some((entry, _)) = entries.next()? {
                 if let Some((time, key)) = decode(entry).filter(|_| entry >= start.as_slice())

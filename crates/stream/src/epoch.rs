@@ -8,7 +8,6 @@ use slatemill_protocol::stream::{Assignment, CheckpointId, Ending};
 use slatemill_protocol::{Link, Settings};
 use slatemill_slates::Config;
 use slatemill_store::Stores;
-use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
 
@@ -16,6 +15,7 @@ use crate::engine::Engine;
 use crate::exchange::{self, Frame, Start};
 use crate::fault::{Fault, Result};
 use crate::leader::{Committer, Leader};
+use crate::network::{Listener, Network};
 use crate::plan::Plan;
 use crate::shelf::Shelf;
 use crate::team::{Inboxes, Team};
@@ -28,7 +28,8 @@ pub struct Context {
     pub settings: Settings,
     pub stores: Stores,
     pub functions: Arc<Functions>,
-    pub listener: TcpListener,
+    pub network: Arc<dyn Network>,
+    pub listener: Box<dyn Listener>,
 }
 
 /// Starts the epoch's work in the background. `last` is the checkpoint in status.
@@ -77,7 +78,7 @@ async fn take_part(
         shards: plan.spec.shards,
         lanes: team.routes.lanes[team.routes.lanes_of(team.me)]
             .iter()
-            .map(|(_, shards)| shards.clone())
+            .map(|(_, shards)| shards.clone().into())
             .collect(),
         cache_bytes: plan.spec.slate_cache.map_or(settings.memory / 5 * 3, |size| size.0 as usize),
     };
@@ -112,7 +113,8 @@ async fn connect(
     outgoing: Vec<UnboundedReceiver<Frame>>,
 ) -> Result {
     let patience = context.job.spec.common.lease_duration.0;
-    let mut connections = exchange::connect(&context.listener, assignment, team.me, patience).await?;
+    let mut connections =
+        exchange::connect(&*context.network, &*context.listener, assignment, team.me, patience).await?;
     connections.sort_by_key(|(peer, _)| *peer);
     let outgoing = outgoing.into_iter().enumerate().filter(|(peer, _)| *peer != team.me);
     for ((_, connection), (index, outgoing)) in connections.into_iter().zip(outgoing) {

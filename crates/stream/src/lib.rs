@@ -13,6 +13,8 @@ mod exchange;
 mod fault;
 mod http;
 mod leader;
+#[doc(hidden)]
+pub mod network;
 mod parse;
 mod plan;
 mod shelf;
@@ -21,5 +23,9 @@ mod team;
 mod tick;
 mod worker;
 
+#[doc(hidden)]
+pub use exchange::decode_frames;
 pub use state::Snapshot;
+#[doc(hidden)]
+pub use worker::run_on;
 pub use worker::{Error, run};

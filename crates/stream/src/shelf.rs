@@ -1,10 +1,9 @@
 //! The slates of a member's shards, shared by the engine, the sources' ledgers and the HTTP routes.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use slatemill_slates::{Config, Lane, Page, Slates, hash, hash_in_first_shard, shard_of};
+use slatemill_slates::{Config, Lane, Page, Shards, Slates, hash, hash_in_first_shard, shard_of};
 use slatemill_store::Result;
 
 use crate::exchange::{Query, Start};
@@ -15,7 +14,7 @@ pub const READ_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Shelf {
     pub slates: Slates,
     pub lanes: Vec<Mutex<Lane>>,
-    lane_shards: Vec<Range<u32>>,
+    lane_shards: Vec<Shards>,
     shards: u32,
     /// The running time at the epoch's start, and when that was.
     started: (i64, Instant),
@@ -40,7 +39,7 @@ impl Shelf {
         let mut found = Vec::new();
         for (lane, shards) in self.lanes.iter().zip(&self.lane_shards) {
             let slates = match query {
-                Query::Key(key) if !shards.contains(&shard_of(hash(key.as_bytes()), self.shards)) => continue,
+                Query::Key(key) if !shards.contains(shard_of(hash(key.as_bytes()), self.shards)) => continue,
                 Query::Key(key) => {
                     let value =
                         lane.try_lock_until(deadline)?.get(table, hash(key.as_bytes()), key.as_bytes(), now);

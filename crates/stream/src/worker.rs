@@ -13,13 +13,13 @@ use slatemill_protocol::stream::{
 };
 use slatemill_protocol::{Blame, Failure, Link, LinkError, Settings};
 use slatemill_store::Stores;
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::epoch::{self, Context};
 use crate::http;
+use crate::network::{Listener, Network, Tcp};
 use crate::plan::Plan;
 use crate::team::Team;
 
@@ -64,13 +64,26 @@ pub async fn run(
     functions: Arc<Functions>,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
-    let (listener, address) = listen(SocketAddr::new(settings.address, 0)).await?;
+    run_on(Arc::new(Tcp), job, settings, link, stores, functions, shutdown).await
+}
+
+/// As [`run`], on any network.
+pub async fn run_on(
+    network: Arc<dyn Network>,
+    job: StreamJob,
+    settings: Settings,
+    link: impl Link,
+    stores: Stores,
+    functions: Arc<Functions>,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
+    let (listener, address) = listen(&*network, SocketAddr::new(settings.address, 0)).await?;
     let plan = Plan::new(&job, &settings.root).map(Arc::new);
     let (view, closed) = (watch::Sender::new(View::default()), CancellationToken::new());
     let mut server = None;
     if let (Some(address), Ok(plan)) = (settings.listen, &plan) {
         let routes = http::routes(plan.clone(), stores.clone(), view.subscribe());
-        let serving = axum::serve(listen(address).await?.0, routes);
+        let serving = axum::serve(listen(&*network, address).await?.0, routes);
         server = Some(tokio::spawn(
             serving.with_graceful_shutdown(closed.clone().cancelled_owned()).into_future(),
         ));
@@ -87,7 +100,7 @@ pub async fn run(
         published: None,
         trouble: None,
     };
-    let context = Arc::new(Context { job, plan, settings, stores, functions, listener });
+    let context = Arc::new(Context { job, plan, settings, stores, functions, network, listener });
     let mut worker = Worker { context, link, report, joined: Epoch(0), view };
     let result = tokio::select! {
         result = worker.serve(&shutdown) => result,
@@ -101,10 +114,13 @@ pub async fn run(
     result
 }
 
-async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+async fn listen(
+    network: &dyn Network,
+    address: SocketAddr,
+) -> Result<(Box<dyn Listener>, SocketAddr), Error> {
     let failed = |error| Error::Listen(address, error);
-    let listener = TcpListener::bind(address).await.map_err(failed)?;
-    let bound = listener.local_addr().map_err(failed)?;
+    let listener = network.listen(address).await.map_err(failed)?;
+    let bound = listener.address().map_err(failed)?;
     Ok((listener, bound))
 }
 

@@ -2,13 +2,17 @@
 
 mod graph;
 mod spec;
+mod state;
 mod status;
 #[cfg(test)]
 mod tests;
+mod time;
 
 pub use graph::{Graph, Reader, StepStreams, Stream, StreamId};
 pub use spec::{
-    Delivery, FileSink, FileSource, Http, HttpSource, OnError, Sink, Source, SourceFormat, State, Step,
-    StreamJob, StreamJobSpec,
+    Delivery, FileSink, FileSource, Http, HttpSource, OnError, Sink, Source, SourceFormat, Step, StreamJob,
+    StreamJobSpec,
 };
-pub use status::{Checkpoint, Epoch, Lease, StreamJobStatus};
+pub use state::State;
+pub use status::{Checkpoint, Epoch, Flow, HotKey, Lease, StreamJobStatus};
+pub use time::{EventTime, Late};

@@ -4,7 +4,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Graph, StreamJobStatus};
+use super::{EventTime, Graph, State, StreamJobStatus};
 use crate::{CommonSpec, Duration, Function, Job, Problem, Size, schema};
 
 /// Names appear in URLs and stored keys, and a dot joins a step's name to its output's.
@@ -60,6 +60,9 @@ pub struct StreamJobSpec {
     /// How often an event may take effect.
     #[serde(default)]
     pub delivery: Delivery,
+    /// Runs events in the order of their times. Default: in the order of their sources.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<EventTime>,
     /// What happens when an event cannot be parsed or a function fails on it.
     #[serde(default)]
     pub on_error: OnError,
@@ -197,15 +200,18 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(max = 63), pattern(NAME)))]
     pub outputs: Vec<String>,
+    /// A finished MapReduceJob's output, of `key<TAB>JSON` lines. It is read only while the step has no state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 2048))]
+    pub initial_slates: Option<String>,
 }
 
 fn step_rules(step: &mut Schema) {
     schema::exactly_one(step, &["map", "update"]);
-    schema::require(
-        step,
-        "has(self.update) || !has(self.ttl)",
-        "ttl needs update, because a map has no slates",
-    );
+    for field in ["ttl", "initialSlates"] {
+        let rule = format!("has(self.update) || !has(self.{field})");
+        schema::require(step, &rule, &format!("{field} needs update, because a map has no slates"));
+    }
 }
 
 /// Writes one stream.
@@ -239,6 +245,9 @@ pub enum Delivery {
     /// After a failure all workers return to the last checkpoint, and the sources are read again from there.
     #[default]
     ExactlyOnce,
+    /// After a failure the other workers keep their slates, and nothing is read again. What the failed worker did
+    /// since the last checkpoint is lost.
+    AtMostOnce,
 }
 
 /// What happens to an event that fails.
@@ -250,21 +259,6 @@ pub enum OnError {
     Stop,
     /// The event and its error go to the stream `<name>.errors` and to `dead-letters/` under `state.path`.
     DeadLetter,
-}
-
-/// A job's stored state.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(transform = state_rules)]
-pub struct State {
-    /// The folder of checkpoints. A new job resumes from the newest one here, source positions included.
-    /// Immutable. Default: `_slatemill/<namespace>/<name>/`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 2048))]
-    pub path: Option<String>,
-}
-
-fn state_rules(state: &mut Schema) {
-    schema::immutable(state, &["path"]);
 }
 
 /// Access to the HTTP routes.

@@ -1,5 +1,6 @@
 //! What a `StreamJob` reports. A new operator resumes from this alone.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -36,6 +37,39 @@ pub struct StreamJobStatus {
     /// How many source events a second went into the last checkpoint; 0 once the job is idle.
     #[serde(default)]
     pub events_per_second: u64,
+    /// What has flowed in each stream that is read, by its name. At most 256 are shown.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub streams: BTreeMap<String, Flow>,
+    /// The keys that had the largest shares of their updaters' events, when last measured.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hot_keys: Vec<HotKey>,
+    /// Under `eventTime`, the time up to which the last checkpoint had let events through.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Time>,
+    /// Under `eventTime`, how many events the last checkpoint holds until their time has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_events: Option<u64>,
+}
+
+/// The events of one stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Flow {
+    /// How many the checkpoints cover in all.
+    pub events: u64,
+    /// How many a second went into the last checkpoint; 0 once the job is idle.
+    pub events_per_second: u64,
+}
+
+/// A key with many events.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct HotKey {
+    /// The updater.
+    pub step: String,
+    /// The key, or its first 128 bytes.
+    pub key: String,
+    /// Its share of the updater's events.
+    pub percent: u32,
 }
 
 impl AsRef<CommonStatus> for StreamJobStatus {
@@ -55,11 +89,11 @@ impl fmt::Display for Epoch {
     }
 }
 
-/// A worker's hold on a range of shards.
+/// A worker's hold on some shards.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Lease {
-    /// The first and last shard, as in `0-127`.
+    /// The shards, as in `0-127` or `0-8,10-255`.
     pub shards: String,
     /// The epoch that the lease belongs to.
     pub epoch: Epoch,
@@ -67,6 +101,9 @@ pub struct Lease {
     pub holder: String,
     /// When the epoch began.
     pub acquire_time: Time,
+    /// For what percentage of the time before the last checkpoint the holder worked, rather than waited.
+    #[serde(default)]
+    pub load: u32,
 }
 
 /// A committed checkpoint.

@@ -220,7 +220,7 @@ impl StreamCoordinator {
         let lease = |(index, (holder, _)): (usize, &(&WorkerId, _))| {
             let shards = share(self.job.spec.shards, index, holders.len());
             let shards = format!("{}-{}", shards.start, shards.end - 1);
-            Lease { shards, epoch, holder: holder.0.clone(), acquire_time: Time(self.now) }
+            Lease { shards, epoch, holder: holder.0.clone(), acquire_time: Time(self.now), load: 0 }
         };
         self.status.leases = holders.iter().enumerate().map(lease).collect();
         self.status.epoch = epoch;

@@ -3,7 +3,6 @@ mod minio;
 mod model;
 mod outcomes;
 
-use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -43,7 +42,10 @@ impl Job {
 
     /// A worker with a lane between each two of `edges`.
     fn worker(&self, edges: &[u32], layout: &Layout) -> Result<Worker> {
-        let lanes: Vec<Range<u32>> = edges.windows(2).map(|pair| pair[0]..pair[1]).collect();
+        self.worker_with(edges.windows(2).map(|pair| (pair[0]..pair[1]).into()).collect(), layout)
+    }
+
+    fn worker_with(&self, lanes: Vec<Shards>, layout: &Layout) -> Result<Worker> {
         let (slates, lanes) =
             RUNTIME.block_on(Slates::open(Config { lanes, ..self.config.clone() }, layout))?;
         Ok(Worker { slates, lanes })

@@ -29,11 +29,11 @@ impl Model {
             .as_deref()
     }
 
-    fn keys(&self, step: usize, shards: Range<u32>) -> impl Iterator<Item = &Vec<u8>> {
-        self.steps[step].keys().filter(move |key| shards.contains(&shard_of(hash(key), SHARDS)))
+    fn keys(&self, step: usize, shards: &Shards) -> impl Iterator<Item = &Vec<u8>> {
+        self.steps[step].keys().filter(move |key| shards.contains(shard_of(hash(key), SHARDS)))
     }
 
-    fn page(&self, step: usize, shards: Range<u32>, page: Page) -> Vec<(Vec<u8>, Vec<u8>)> {
+    fn page(&self, step: usize, shards: &Shards, page: Page) -> Vec<(Vec<u8>, Vec<u8>)> {
         let keys =
             self.keys(step, shards).filter(|key| key.starts_with(page.prefix) && Some(&key[..]) > page.after);
         keys.filter_map(|key| Some((key.clone(), self.value(step, key)?.to_vec()))).take(page.limit).collect()
@@ -94,7 +94,7 @@ impl History {
     fn update(&mut self) {
         let mut keys: Vec<_> = (0..self.rng.usize(..150)).map(|_| self.key()).collect();
         let (lane, step) = Self::lane(&mut self.rng, &mut self.workers);
-        keys.retain(|key| lane.shards().contains(&shard_of(hash(key), SHARDS)));
+        keys.retain(|key| lane.shards().contains(shard_of(hash(key), SHARDS)));
         let mut slots = Vec::new();
         let distinct = lane.load(step, &keyed(&keys), self.live.now, &mut slots).unwrap();
         assert_eq!(distinct as usize, keys.iter().collect::<std::collections::BTreeSet<_>>().len());
@@ -136,7 +136,7 @@ impl History {
 
         let (layout, model) = &self.committed;
         let (snapshot, name) = (self.job.snapshot(layout), &self.job.config.steps[step].name);
-        assert_eq!(snapshot.scan(name, page).unwrap(), model.page(step, 0..SHARDS, page));
+        assert_eq!(snapshot.scan(name, page).unwrap(), model.page(step, &(0..SHARDS).into(), page));
         assert_eq!(snapshot.get(name, hash(&after), &after).unwrap().as_deref(), model.value(step, &after));
         let mut all = Vec::new();
         let visit = |key: &[u8], value: &[u8]| -> Result<()> {
@@ -144,7 +144,17 @@ impl History {
             Ok(())
         };
         snapshot.for_each(name, &self.job.config.scratch, visit).unwrap();
-        assert_eq!(all, model.page(step, 0..SHARDS, EVERYTHING));
+        assert_eq!(all, model.page(step, &(0..SHARDS).into(), EVERYTHING));
+
+        let mut some = Vec::new();
+        let visit = |key: &[u8], value: &[u8]| -> Result<()> {
+            some.push((key.to_vec(), value.to_vec()));
+            Ok(())
+        };
+        let narrowed = self.job.snapshot(&layout.narrowed(name, 2..5));
+        narrowed.for_each_in(name, 2..5, &self.job.config.scratch, visit).unwrap();
+        some.sort();
+        assert_eq!(some, model.page(step, &(2..5).into(), EVERYTHING));
     }
 
     /// Freezes, or uploads what was frozen some moves ago, or loses that as a failed upload would.
@@ -167,9 +177,13 @@ impl History {
 
     /// Returns to the last checkpoint, with the shards dealt out anew.
     fn restart(&mut self) {
-        let deals: [&[&[u32]]; 3] = [&[&[0, 8]], &[&[0, 1, 5], &[5, 8]], &[&[0, 2], &[2, 4, 6], &[6, 8]]];
-        let deal = self.rng.choice(deals).unwrap();
-        self.workers = deal.iter().map(|edges| self.job.worker(edges, &self.committed.0).unwrap()).collect();
+        // Each two lanes make a worker.
+        let lanes = self.rng.usize(1..6);
+        let lane_of: Vec<_> = (0..SHARDS).map(|_| self.rng.usize(..lanes)).collect();
+        let lane = |lane| Shards::from_iter((0..SHARDS).filter(|shard| lane_of[*shard as usize] == lane));
+        let lanes: Vec<_> = (0..lanes).map(lane).filter(|shards| !shards.is_empty()).collect();
+        let workers = lanes.chunks(2).map(|lanes| self.job.worker_with(lanes.into(), &self.committed.0));
+        self.workers = workers.collect::<Result<_>>().unwrap();
         (self.live, self.frozen) = (self.committed.1.clone(), None);
     }
 }

@@ -1,5 +1,7 @@
 use slatemill_store::ErrorKind;
 
+use std::ops::Range;
+
 use super::minio::{BUCKET, Minio};
 use super::*;
 use crate::compaction::{MOST_RUNS, WORTHWHILE};
@@ -145,4 +147,26 @@ fn another_version_or_number_of_shards_is_refused_by_name() {
     assert!(newer.unwrap_err().to_string().contains("layout version 2"));
     let other = Layout { shards: 4, ..Layout::default() };
     assert!(Job::new(0).worker(ALL, &other).err().unwrap().to_string().contains("4 shards, not 8"));
+}
+
+#[test]
+fn a_seed_joins_the_other_steps_slates_and_refuses_a_repeated_key() {
+    let mut job = Job::new(1 << 20);
+    let mut worker = job.worker(ALL, &Layout::default()).unwrap();
+    set(&mut worker.lanes[0], 0, 0..10, true, 0);
+    let before = job.checkpoint(&mut worker, 0);
+    assert!(before.holds("kept") && !before.holds("brief"));
+    let seed = |keys: &[&str]| {
+        let mut seed = Seed::new(job.config.steps[1].clone(), SHARDS, 0, &job.config.scratch);
+        keys.iter().for_each(|key| seed.push(key.as_bytes(), key.repeat(2).as_bytes()).unwrap());
+        seed.store(&job.config.stores, &job.config.folder, "seed.run".into())
+    };
+    assert!(seed(&["a", "b", "a"]).unwrap_err().to_string().starts_with(r#"the key "a": it has more"#));
+
+    let after = Layout::join([before, seed(&["c", "a", "b"]).unwrap()]);
+    let lane = &mut job.worker(ALL, &after).unwrap().lanes[0];
+    assert_eq!(count_whole(lane, 0..20), Ok(10));
+    assert_eq!(lane.get(1, hash(b"b"), b"b", TTL - 1), Ok(Some(b"bb".to_vec())));
+    assert_eq!(lane.scan(1, EVERYTHING, 0).unwrap().len(), 3);
+    assert_eq!(lane.get(1, hash(b"b"), b"b", TTL), Ok(None));
 }

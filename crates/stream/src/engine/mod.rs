@@ -17,6 +17,7 @@ use slatemill_protocol::stream::{CheckpointId, Ending};
 use slatemill_store::Stores;
 
 use self::hand::{Hand, Task};
+pub use self::record::Record;
 use self::spool::Spools;
 use crate::epoch::Context;
 use crate::exchange::Frame;

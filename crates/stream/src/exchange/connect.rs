@@ -8,26 +8,26 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use slatemill_protocol::stream::{Assignment, Ending};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::fault::{Fault, Result};
+use crate::network::{Connection, Listener, Network};
 
 /// Names the protocol and its version.
 const MAGIC: &[u8; 8] = b"slatex01";
 
 /// Gives a connection to each other member, with that member's index. Of each pair, the later member dials.
 pub async fn connect(
-    listener: &TcpListener,
+    network: &dyn Network,
+    listener: &dyn Listener,
     assignment: &Assignment,
     me: usize,
     patience: Duration,
-) -> Result<Vec<(usize, TcpStream)>> {
+) -> Result<Vec<(usize, Connection)>> {
     let deadline = Instant::now() + patience;
     let dial = |peer: usize| async move {
         let attempt = async {
-            let mut connection = TcpStream::connect(assignment.members[peer].address).await?;
-            connection.set_nodelay(true)?;
+            let mut connection = network.dial(assignment.members[peer].address).await?;
             connection.write_all(&[&pass(assignment)[..], &(me as u32).to_be_bytes()].concat()).await?;
             io::Result::Ok((peer, connection))
         };
@@ -42,17 +42,17 @@ pub async fn connect(
 
 /// Drops any caller that is not an awaited member of this epoch. One that says nothing holds up no other.
 async fn accept(
-    listener: &TcpListener,
+    listener: &dyn Listener,
     assignment: &Assignment,
     me: usize,
     deadline: Instant,
-) -> Result<Vec<(usize, TcpStream)>> {
+) -> Result<Vec<(usize, Connection)>> {
     let mut awaited = Vec::from_iter(me + 1..assignment.members.len());
     let (mut greetings, mut accepted) = (FuturesUnordered::new(), Vec::new());
     while let Some(&first) = awaited.first() {
         tokio::select! {
-            caller = listener.accept() => {
-                let (connection, _) = caller.map_err(|error| Fault::passing(format!("the exchange: {error}")))?;
+            caller = listener.next() => {
+                let connection = caller.map_err(|error| Fault::passing(format!("the exchange: {error}")))?;
                 greetings.push(greet(connection, pass(assignment)));
             }
             Some(greeting) = greetings.next() => {
@@ -67,13 +67,12 @@ async fn accept(
     Ok(accepted)
 }
 
-async fn greet(mut connection: TcpStream, pass: Vec<u8>) -> io::Result<(usize, TcpStream)> {
+async fn greet(mut connection: Connection, pass: Vec<u8>) -> io::Result<(usize, Connection)> {
     let mut shown = vec![0; pass.len()];
     connection.read_exact(&mut shown).await?;
     if !bool::from(shown.ct_eq(&pass)) {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    connection.set_nodelay(true)?;
     Ok((connection.read_u32().await? as usize, connection))
 }
 

@@ -6,16 +6,20 @@
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes};
+use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use slatemill_protocol::stream::CheckpointId;
 use slatemill_slates::Layout;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::engine::Record;
 use crate::leader::Post;
 use crate::state::Part;
 use crate::tick::{Clock, Message};
 
 const MAX_FRAME_BYTES: u64 = 1 << 30;
+/// More room than this is made only as bytes arrive.
+const FIRST_RESERVE: u64 = 16 << 20;
 const MAX_PARTS: u32 = 1 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -115,9 +119,19 @@ impl Frame {
     }
 }
 
+/// Reads frames and the events in them until the first error, as a worker would. It is for fuzzing.
+pub fn decode_frames(mut wire: &[u8]) {
+    while let Some(Ok(frame)) = Frame::read(&mut wire).now_or_never() {
+        let Frame::Message(Message::Round(round)) = frame else { continue };
+        for mut events in round.parcels.iter().map(|parcel| &parcel.events[..]) {
+            while Record::read(&mut events).is_some() {}
+        }
+    }
+}
+
 async fn read_bytes(input: &mut (impl AsyncRead + Unpin), length: u64) -> io::Result<Bytes> {
     check_size(length)?;
-    let mut bytes = Vec::with_capacity(length as usize).limit(length as usize);
+    let mut bytes = Vec::with_capacity(length.min(FIRST_RESERVE) as usize).limit(length as usize);
     while bytes.has_remaining_mut() {
         if input.read_buf(&mut bytes).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());

@@ -9,22 +9,23 @@ use std::io;
 use std::time::Duration;
 
 pub use connect::connect;
-pub use frame::{Answer, Call, Frame, Query, Start};
+pub use frame::{Answer, Call, Frame, Query, Start, decode_frames};
 use tokio::io::{AsyncWriteExt, BufReader, BufWriter};
-use tokio::net::TcpStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
+
+use crate::network::Connection;
 
 /// Carries frames both ways until the connection fails, or the peer has said nothing for `patience`.
 ///
 /// The queue needs no bound: a member sends one round, and then waits for everyone else's.
 pub async fn carry(
-    mut connection: TcpStream,
+    connection: Connection,
     mut outgoing: UnboundedReceiver<Frame>,
     deliver: impl Fn(Frame),
     patience: Duration,
 ) -> io::Error {
-    let (reader, writer) = connection.split();
+    let (reader, writer) = tokio::io::split(connection);
     let receive = async {
         let mut reader = BufReader::new(reader);
         loop {

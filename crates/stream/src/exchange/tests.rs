@@ -6,6 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::{Frame, connect};
+use crate::network::Tcp;
 use crate::tick::{Message, Parcel, Pulse, Round};
 
 #[tokio::test]
@@ -40,10 +41,10 @@ async fn only_a_caller_with_the_epoch_and_its_secret_joins() {
     let _mute = TcpStream::connect(address).await.unwrap();
     let mut callers = Vec::new();
     for (mark, shown) in (0..).zip([&stale, &foreign, &assignment]) {
-        let (_, mut connection) = connect(&listener, shown, 1, patience).await.unwrap().remove(0);
+        let (_, mut connection) = connect(&Tcp, &listener, shown, 1, patience).await.unwrap().remove(0);
         connection.write_u8(mark).await.unwrap();
         callers.push(connection);
     }
-    let (peer, mut accepted) = connect(&listener, &assignment, 0, patience).await.unwrap().remove(0);
+    let (peer, mut accepted) = connect(&Tcp, &listener, &assignment, 0, patience).await.unwrap().remove(0);
     assert_eq!((peer, accepted.read_u8().await.unwrap()), (1, 2));
 }

@@ -3,7 +3,7 @@
 use std::io;
 
 use slatemill_protocol::stream::CheckpointId;
-use slatemill_slates::hash;
+use slatemill_slates::{Layout, hash};
 use slatemill_store::{ErrorKind, Location, Result, Stores};
 
 use super::{Manifest, StateFolder};
@@ -15,27 +15,37 @@ use crate::shelf::{as_text, page};
 /// A running job deletes a checkpoint some time after the next, so a long read may end in `NotFound`.
 pub struct Snapshot {
     id: CheckpointId,
-    steps: Vec<String>,
+    layout: Layout,
     slates: slatemill_slates::Snapshot,
 }
 
 impl Snapshot {
     /// Opens the newest checkpoint under a job's `state.path`. With none there, the error is `NotFound`.
     pub async fn newest(stores: &Stores, path: &Location) -> Result<Self> {
-        let none = || ErrorKind::NotFound.at(path, "it holds no checkpoint; give the job's state.path");
-        let (state, id) = StateFolder::newest(stores, path).await?.ok_or_else(none)?;
+        let (state, id) = newest(stores, path).await?;
         Self::open(stores, &state, id).await
+    }
+
+    /// The folder, name and runs of that checkpoint, which must have the updater `step`. It reads no run.
+    pub async fn newest_layout(
+        stores: &Stores,
+        path: &Location,
+        step: &str,
+    ) -> Result<(Location, CheckpointId, Layout)> {
+        let (state, id) = newest(stores, path).await?;
+        let layout = Manifest::load(stores, &state, id).await?.layout;
+        check(&layout, step)?;
+        Ok((state.own().clone(), id, layout))
     }
 
     pub(crate) async fn open(stores: &Stores, state: &StateFolder, id: CheckpointId) -> Result<Self> {
         let layout = Manifest::load(stores, state, id).await?.layout;
-        let steps = layout.steps().filter(|name| !name.starts_with('$')).map(String::from).collect();
-        Ok(Self { id, steps, slates: slatemill_slates::Snapshot::open(stores, state.own(), &layout).await? })
+        Ok(Self { id, slates: slatemill_slates::Snapshot::open(stores, state.own(), &layout).await?, layout })
     }
 
     /// The JSON of one slate.
     pub fn get(&self, step: &str, key: &str) -> Result<Option<Vec<u8>>> {
-        self.check(step)?;
+        check(&self.layout, step)?;
         self.slates.get(step, hash(key.as_bytes()), key.as_bytes())
     }
 
@@ -46,7 +56,7 @@ impl Snapshot {
         step: &str,
         mut visit: impl FnMut(&str, &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        self.check(step)?;
+        check(&self.layout, step)?;
         self.slates
             .for_each(step, &std::env::temp_dir(), |key, value| visit(&String::from_utf8_lossy(key), value))
     }
@@ -65,12 +75,18 @@ impl Snapshot {
             Query::Page { prefix, after, limit } => self.slates.scan(step, page(prefix, after, *limit))?,
         }))
     }
+}
 
-    fn check(&self, step: &str) -> Result<()> {
-        if self.steps.iter().any(|name| name == step) {
-            return Ok(());
-        }
-        let cause = format!("the checkpoint has no such updater; it has [{}]", self.steps.join(", "));
-        Err(ErrorKind::Invalid.at(format_args!("step {step:?}"), cause))
+async fn newest(stores: &Stores, path: &Location) -> Result<(StateFolder, CheckpointId)> {
+    let none = || ErrorKind::NotFound.at(path, "it holds no checkpoint; give the job's state.path");
+    StateFolder::newest(stores, path).await?.ok_or_else(none)
+}
+
+fn check(layout: &Layout, step: &str) -> Result<()> {
+    let updaters = Vec::from_iter(layout.steps().filter(|name| !name.starts_with('$')));
+    if updaters.contains(&step) {
+        return Ok(());
     }
+    let cause = format!("the checkpoint has no such updater; it has [{}]", updaters.join(", "));
+    Err(ErrorKind::Invalid.at(format_args!("step {step:?}"), cause))
 }

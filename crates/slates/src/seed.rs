@@ -1,0 +1,64 @@
+//! A step's first slates, made from outside any lane.
+
+use std::io::BufWriter;
+use std::path::Path;
+
+use slatemill_runs::{Cursor, RunWriter, Shape, Sorter};
+use slatemill_store::{Error, ErrorKind, Location, Result, Stores};
+
+use crate::key::Holds;
+use crate::layout::{StoredRun, Version};
+use crate::record::Record;
+use crate::{Layout, Step, hash, shard_of};
+
+const SORTING_BYTES: usize = 32 << 20;
+
+/// Takes slates in any order and in bounded memory, and stores them as one run. Its methods block.
+pub struct Seed {
+    step: Step,
+    shards: u32,
+    now: i64,
+    sorter: Sorter,
+    record: Vec<u8>,
+}
+
+impl Seed {
+    /// The slates count as updated at `now`.
+    pub fn new(step: Step, shards: u32, now: i64, scratch: &Path) -> Self {
+        Self { step, shards, now, sorter: Sorter::new(scratch, SORTING_BYTES), record: Vec::new() }
+    }
+
+    /// Adds a slate.
+    pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        let record = Record { value: Some(value), timer: None, updated: self.now };
+        self.record.resize(record.len(), 0);
+        record.encode(&mut self.record);
+        self.sorter.push(Holds::Slates.section(0, shard_of(hash(key), self.shards)), key, &self.record)
+    }
+
+    /// Writes the run `name` in `folder`, and gives a layout to join to the job's. A repeated key is `Invalid`.
+    pub fn store(mut self, stores: &Stores, folder: &Location, name: String) -> Result<Layout> {
+        let location = folder.join(&name)?;
+        let mut out = RunWriter::new(BufWriter::new(stores.writer(&location)?), Shape::SEARCHED);
+        let (mut slates, mut last) = (self.sorter.finish()?, None::<Vec<u8>>);
+        while slates.advance()? {
+            if last.as_deref() == Some(slates.key()) {
+                let key = format!("{:.100}", String::from_utf8_lossy(slates.key()));
+                let cause = "it has more than one line; give each key one, as a reducer does";
+                return Err(ErrorKind::Invalid.at(format_args!("the key {key:?}"), cause));
+            }
+            slates.key().clone_into(last.get_or_insert_default());
+            out.push(slates.section(), slates.key(), slates.value())?;
+        }
+        let writer =
+            out.finish()?.into_inner().map_err(|error| Error::from_io(&location, error.into_error()))?;
+        let (size, steps) = (writer.finish()?, vec![Some(self.step.name.clone())]);
+        Ok(Layout {
+            version: Version,
+            shards: self.shards,
+            clock: self.now,
+            steps: [(self.step.name.clone(), self.step.ttl_ms())].into(),
+            runs: vec![StoredRun { name, size, shards: 0..self.shards, steps }],
+        })
+    }
+}

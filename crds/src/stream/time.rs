@@ -1,0 +1,42 @@
+//! Running a stream in the order of its events' times.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Duration;
+
+/// Updaters take events in time order, and timers fire, as the watermark passes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EventTime {
+    /// How far an event's time may lie before the latest that its source or partition has given. More is late.
+    #[serde(default = "default_max_delay")]
+    pub max_delay: Duration,
+    /// After this long with nothing to read, a source or partition no longer holds the watermark back.
+    #[serde(default = "default_idle_timeout")]
+    pub idle_timeout: Duration,
+    /// What happens to a late event. It is counted as `lateEvents` in any case.
+    #[serde(default)]
+    pub late: Late,
+}
+
+fn default_max_delay() -> Duration {
+    Duration::from_secs(5)
+}
+
+fn default_idle_timeout() -> Duration {
+    Duration::from_secs(60)
+}
+
+/// What happens to a late event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Late {
+    /// It is applied, out of order if need be.
+    #[default]
+    Process,
+    /// It is left out.
+    Drop,
+    /// It goes to the stream `<source>.errors` and to `dead-letters/` under `state.path`, whatever `onError` is.
+    DeadLetter,
+}
