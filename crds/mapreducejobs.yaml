@@ -649,6 +649,26 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              partitions:
+                description: The largest partitions that have been reduced, largest first; at most 32.
+                items:
+                  description: The size of a partition.
+                  properties:
+                    index:
+                      description: The index of its reduce task.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    records:
+                      description: How many records that task read.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - index
+                  - records
+                  type: object
+                type: array
               phase:
                 default: Pending
                 description: Where the job is in its life.

@@ -11,4 +11,8 @@ mod summary;
 pub use batch::BatchCoordinator;
 pub use machine::{Cause, Coordinator, Demand, Effect, Input, Loss, Severity, Surroundings, Ticket};
 pub use order::Prerequisite;
-pub use summary::{JOB_UID_LABEL, MAX_COUNTERS, STORE_REFUSED, STORE_UNAVAILABLE, WORKER_CRASHED, clip_to};
+pub use slatemill_crds::MAX_COUNTERS;
+pub use summary::{
+    BAD_INPUT, DEADLINE_EXCEEDED, INVALID_SPEC, JOB_UID_LABEL, STORE_REFUSED, STORE_UNAVAILABLE, TASK_FAILED,
+    WORKER_CRASHED, clip_to,
+};

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slatemill_crds::{CommonStatus, ConditionType, Counters, Job, Phase, STATUS_VERSION};
+use slatemill_crds::{CommonStatus, ConditionType, Job, Phase, STATUS_VERSION};
 
 use crate::{Cause, Effect, Severity};
 
@@ -17,9 +17,16 @@ pub const STORE_REFUSED: &str = "StoreRefused";
 /// The reason of `Stalled` when workers die before they get anything done.
 pub const WORKER_CRASHED: &str = "WorkerCrashed";
 
-/// The most counters that a status holds.
-pub const MAX_COUNTERS: usize = 256;
-const MAX_COUNTER_NAME: usize = 128;
+/// The reason of `Stalled` when the spec cannot run.
+pub const INVALID_SPEC: &str = "InvalidSpec";
+
+/// The reason of `Failed` when a task has used up `maxAttempts`.
+pub const TASK_FAILED: &str = "TaskFailed";
+/// The reason of `Failed` when the job or its input is wrong, so that no other attempt was made.
+pub const BAD_INPUT: &str = "BadInput";
+/// The reason of `Failed` when the job has run past `activeDeadlineSeconds`.
+pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
+
 const MAX_MESSAGE: usize = 3000;
 const MAX_HEADLINE: usize = 200;
 
@@ -34,7 +41,7 @@ pub(crate) fn observe(status: &mut CommonStatus, job: &impl Job, workers: u32) {
 /// Why the job's spec cannot run, if it cannot.
 pub(crate) fn invalid(job: &impl Job) -> Option<Cause> {
     let problems: Vec<_> = job.problems().iter().map(ToString::to_string).collect();
-    (!problems.is_empty()).then(|| Cause::new("InvalidSpec", problems.join("; ")))
+    (!problems.is_empty()).then(|| Cause::new(INVALID_SPEC, problems.join("; ")))
 }
 
 /// Sets or clears `Stalled`, with a notice when it gets a new reason. `waiting` is the headline otherwise.
@@ -78,20 +85,6 @@ pub(crate) fn finish<Reply>(
     status.completion_time = Some(Time(now));
     status.set_condition(kind, true, &cause.reason, &message, now);
     Effect::Notice(severity, Cause { message, ..cause })
-}
-
-/// Adds to the totals, and says whether every name found room.
-pub(crate) fn add_counters(totals: &mut Counters, counted: Counters) -> bool {
-    let mut all_fit = true;
-    for (name, count) in counted {
-        if totals.contains_key(&name) || (totals.len() < MAX_COUNTERS && name.len() <= MAX_COUNTER_NAME) {
-            let total = totals.entry(name).or_default();
-            *total = total.saturating_add(count);
-        } else {
-            all_fit = false;
-        }
-    }
-    all_fit
 }
 
 /// A notice about something that went wrong.

@@ -10,6 +10,9 @@ pub use slatemill_crds::batch::{Attempt, AttemptId, Stage, TaskId, Winners};
 
 use crate::{Counters, Failure};
 
+/// The counter of the records that reduce tasks read.
+pub const REDUCE_INPUT_RECORDS: &str = "reduceInputRecords";
+
 /// What a worker asks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

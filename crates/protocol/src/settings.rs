@@ -67,4 +67,8 @@ impl Place {
     pub const POD_IP: &str = "SLATEMILL_POD_IP";
     /// The variable that holds the most bytes that a pod's worker may use, whoever set the limit.
     pub const POD_MEMORY: &str = "SLATEMILL_POD_MEMORY";
+    /// The variable that holds the URL of a folder, of this job's UID alone, for its stored logs.
+    pub const LOGS: &str = "SLATEMILL_LOG_FOLDER";
+    /// The variable that holds the address at which a worker serves its metrics.
+    pub const METRICS: &str = "SLATEMILL_WORKER_METRICS";
 }

@@ -171,6 +171,13 @@ pub fn expand(path: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Str
     Ok(expanded + rest)
 }
 
+/// [`expand`]s a path from this process's environment. Only the names that the job has `declared` in its `env` count,
+/// so that a path cannot bring a worker's other variables, such as its credentials, into status.
+pub fn expand_declared<'a>(path: &str, declared: impl IntoIterator<Item = &'a String>) -> Result<String> {
+    let declared = Vec::from_iter(declared);
+    expand(path, |name| std::env::var(name).ok().filter(|_| declared.iter().any(|known| *known == name)))
+}
+
 pub(crate) fn not_utf8(path: &Path) -> Error {
     ErrorKind::Invalid.at(path.display(), "its name is not valid UTF-8; rename it")
 }

@@ -12,8 +12,6 @@ use crate::{Error, ErrorKind, Result};
 /// How long to wait for a store.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Patience {
-    /// For the next sign of life within one attempt.
-    pub silence: Duration,
     /// Before a failing request counts as trouble.
     pub trouble: Duration,
     /// Before a failing request is given up.
@@ -22,11 +20,7 @@ pub(crate) struct Patience {
 
 impl Default for Patience {
     fn default() -> Self {
-        Self {
-            silence: Duration::from_secs(10),
-            trouble: Duration::from_secs(3),
-            total: Duration::from_secs(120),
-        }
+        Self { trouble: Duration::from_secs(3), total: Duration::from_secs(120) }
     }
 }
 

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::runtime::Handle;
@@ -6,8 +7,9 @@ use tokio::runtime::Handle;
 use crate::backend::Backend;
 use crate::folder::{self, Folder};
 use crate::retry::Patience;
-use crate::s3::S3;
-use crate::{Durability, Endpoint, ErrorKind, Location, Object, Result, Source, Upload, Writer};
+use crate::s3::requests::Requests;
+use crate::s3::{S3, SILENCE, Sdk};
+use crate::{Access, Durability, Endpoint, ErrorKind, Location, Object, Result, Source, Upload, Writer};
 
 /// Opens any [`Location`]. Cheap to clone. The S3 client is made at its first use, from the standard AWS
 /// environment, so a purely local run never touches it.
@@ -21,13 +23,33 @@ pub struct Stores {
 impl Stores {
     /// Transfers run on `runtime`, which must have threads of its own.
     pub fn new(runtime: Handle, durability: Durability) -> Self {
-        Self { runtime, folder: Folder(durability), s3: Arc::new(S3::new(None, Patience::default())) }
+        let requests = Arc::new(Sdk::new(Access::default(), SILENCE));
+        Self { runtime, folder: Folder(durability), s3: Arc::new(S3::new(requests, Patience::default())) }
     }
 
     /// Reaches S3 at `endpoint`, whatever the environment says.
     #[must_use]
     pub fn with_endpoint(self, endpoint: Endpoint) -> Self {
-        Self { s3: Arc::new(S3::new(Some(endpoint), Patience::default())), ..self }
+        self.with_access(endpoint.into())
+    }
+
+    /// Reaches S3 as `access` says. Given both a region and keys, it reads nothing from the environment.
+    #[must_use]
+    pub fn with_access(self, access: Access) -> Self {
+        self.with_requests(Arc::new(Sdk::new(access, SILENCE)))
+    }
+
+    /// Sends what is meant for S3 to `requests`.
+    #[must_use]
+    pub fn with_requests(self, requests: Arc<dyn Requests>) -> Self {
+        Self { s3: Arc::new(S3::new(requests, self.s3.retries.patience)), ..self }
+    }
+
+    /// Repeats a failing S3 request for `total`, in place of two minutes.
+    #[must_use]
+    pub fn with_patience(self, total: Duration) -> Self {
+        let patience = Patience { total, ..self.s3.retries.patience };
+        Self { s3: Arc::new(S3::new(self.s3.requests.clone(), patience)), ..self }
     }
 
     /// The runtime that transfers run on.

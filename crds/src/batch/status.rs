@@ -1,5 +1,6 @@
 //! What a `MapReduceJob` has done. A new operator resumes from this alone.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
@@ -9,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Attempt, AttemptId, Stage, TaskSet};
 use crate::CommonStatus;
+
+const PARTITIONS_KEPT: usize = 32;
 
 /// What the job has done.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +32,19 @@ pub struct MapReduceJobStatus {
     /// The first few things that did not stop the job but may surprise.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The largest partitions that have been reduced, largest first; at most 32.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<Partition>,
+}
+
+impl MapReduceJobStatus {
+    /// Records a partition's size, if it is among the largest.
+    pub fn rank_partition(&mut self, index: u32, records: u64) {
+        self.partitions.retain(|ranked| ranked.index != index);
+        self.partitions.push(Partition { index, records });
+        self.partitions.sort_by_key(|ranked| (Reverse(ranked.records), ranked.index));
+        self.partitions.truncate(PARTITIONS_KEPT);
+    }
 }
 
 impl AsRef<CommonStatus> for MapReduceJobStatus {
@@ -62,6 +78,15 @@ pub struct TaskError {
     pub message: String,
     /// When it was reported.
     pub time: Time,
+}
+
+/// The size of a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Partition {
+    /// The index of its reduce task.
+    pub index: u32,
+    /// How many records that task read.
+    pub records: u64,
 }
 
 /// One ledger per stage.

@@ -51,8 +51,14 @@ impl Book {
     /// fresh tasks and so keeps both `retries` and the ranges of `done` short.
     pub fn unleased(&self, stage: Stage, limit: usize) -> Vec<TaskId> {
         let ledger = &self.status.tasks[stage];
-        (ledger.done.missing(&(0..ledger.total)).map(|index| TaskId { stage, index }))
-            .filter(|task| self.leases_on(*task).next().is_none())
+        if limit == 0 {
+            return Vec::new();
+        }
+        let tasks = self.status.leases.iter().map(|lease| lease.id.task);
+        let mut leased: Vec<_> = tasks.filter(|task| task.stage == stage).map(|task| task.index).collect();
+        leased.sort_unstable();
+        (ledger.done.missing(&(0..ledger.total)).filter(|index| leased.binary_search(index).is_err()))
+            .map(|index| TaskId { stage, index })
             .take(limit)
             .collect()
     }

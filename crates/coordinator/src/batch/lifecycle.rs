@@ -9,7 +9,7 @@ use slatemill_crds::{ConditionType, Phase};
 
 use super::BatchCoordinator;
 use crate::summary::{self, notice, warning};
-use crate::{Cause, STORE_UNAVAILABLE};
+use crate::{Cause, DEADLINE_EXCEEDED, STORE_UNAVAILABLE};
 
 /// How long a closing task that cannot start, or cannot reach the store, is waited for.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(45);
@@ -89,7 +89,7 @@ impl BatchCoordinator {
             let seconds = self.job.spec.active_deadline_seconds.unwrap_or_default();
             let held_by = self.stalled().map(|cause| format!(": {}", cause.message)).unwrap_or_default();
             let message = format!("the job ran past activeDeadlineSeconds ({seconds}){held_by}");
-            self.fail(Cause::new("DeadlineExceeded", message));
+            self.fail(Cause::new(DEADLINE_EXCEEDED, message));
         }
         if self.closing_deadline().is_some_and(|deadline| deadline <= self.now) {
             let cause = self.stalled().map_or("no worker came to do it".into(), |cause| cause.message);

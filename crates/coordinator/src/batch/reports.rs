@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slatemill_crds::batch::TaskError;
-use slatemill_protocol::batch::{AttemptId, Done, Report, Stage};
+use slatemill_crds::{MAX_COUNTER_NAME, MAX_COUNTERS, add_counters};
+use slatemill_protocol::batch::{AttemptId, Done, REDUCE_INPUT_RECORDS, Report, Stage};
 use slatemill_protocol::{Blame, Failure, WorkerId};
 
 use super::BatchCoordinator;
-use crate::summary::{self, MAX_COUNTERS, clip, notice, warning};
-use crate::{Cause, STORE_REFUSED, STORE_UNAVAILABLE, clip_to};
+use crate::summary::{clip, notice, warning};
+use crate::{BAD_INPUT, Cause, STORE_REFUSED, STORE_UNAVAILABLE, TASK_FAILED, clip_to};
 
 const ERRORS_KEPT: usize = 5;
 const WARNINGS_KEPT: usize = 10;
@@ -41,11 +42,13 @@ impl BatchCoordinator {
     fn commit(&mut self, id: AttemptId, took: Duration, done: Done) {
         (self.setback, self.deaths) = (None, 0);
         self.pace.finished(id.task.stage, took);
-        if self.book.commit(id)
-            && !summary::add_counters(&mut self.book.status.common.counters, done.counters)
-        {
+        if id.task.stage == Stage::Reduce {
+            let records = done.counters.get(REDUCE_INPUT_RECORDS).map_or(0, |records| records.unsigned_abs());
+            self.book.status.rank_partition(id.task.index, records);
+        }
+        if self.book.commit(id) && !add_counters(&mut self.book.status.common.counters, done.counters) {
             self.warn(&format!(
-                "some counters were dropped: a job has at most {MAX_COUNTERS}, with short names"
+                "some counters were dropped: a job has at most {MAX_COUNTERS}, with names of up to {MAX_COUNTER_NAME} bytes"
             ));
         }
         done.warnings.iter().for_each(|message| self.warn(message));
@@ -79,7 +82,7 @@ impl BatchCoordinator {
             Blame::Attempt => return self.charge(worker, id, &failure.message),
             Blame::Job => {
                 self.record(worker, id, &failure.message);
-                return self.give_up(id.task.stage, Cause::new("BadInput", &failure.message));
+                return self.give_up(id.task.stage, Cause::new(BAD_INPUT, &failure.message));
             }
             Blame::StoreUnavailable => STORE_UNAVAILABLE,
             Blame::StoreRefused => STORE_REFUSED,
@@ -105,7 +108,7 @@ impl BatchCoordinator {
             let times = if failures == 1 { String::new() } else { format!(" {failures} times") };
             self.give_up(
                 id.task.stage,
-                Cause::new("TaskFailed", format!("{} failed{times}: {message}", id.task)),
+                Cause::new(TASK_FAILED, format!("{} failed{times}: {message}", id.task)),
             );
         }
     }

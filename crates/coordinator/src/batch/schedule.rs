@@ -1,6 +1,6 @@
 //! Who gets which task: fresh ones evenly, short ones ahead of need, and backups for stragglers.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -71,7 +71,11 @@ struct Taker {
 impl BatchCoordinator {
     pub(super) fn schedule(&mut self) {
         let leases = &self.book.status.leases;
-        self.pace.attempts.retain(|id, _| leases.iter().any(|lease| lease.id == *id));
+        // Attempts that have ended are dropped in bulk, since a pass costs as much as the rest of a step.
+        if self.pace.attempts.len() > 2 * leases.len() {
+            let live: BTreeSet<_> = leases.iter().map(|lease| lease.id).collect();
+            self.pace.attempts.retain(|id, _| live.contains(id));
+        }
         let Some(stage) = self.leasable_stage() else { return };
         let taker = |(id, slots): (&WorkerId, _)| Taker {
             id: id.clone(),

@@ -405,3 +405,32 @@ fn workers_that_are_killed_again_and_again_show_as_a_stall_until_a_task_commits(
     world.succeed(0);
     assert_eq!(world.reason(ConditionType::Stalled), None);
 }
+
+#[test]
+fn status_names_the_largest_partitions_and_no_more() {
+    let mut world = World::mapping(1, 40, 1, json!({}));
+    world.succeed(0);
+    for index in 0..40 {
+        let counters = [("reduceInputRecords".into(), index * 7 % 40)].into();
+        world.finish(0, Ok(Done { counters, ..Done::default() }));
+    }
+    let ranked = &world.coordinator.status().partitions;
+    assert!(ranked.iter().map(|partition| partition.records).eq((8..40).rev()));
+    assert!(ranked.iter().all(|partition| u64::from(partition.index) * 7 % 40 == partition.records));
+}
+
+#[test]
+fn counters_past_the_limits_are_dropped_with_a_warning_that_names_them() {
+    let mut world = World::mapping(2, 1, 1, json!({}));
+    for task in 0..2 {
+        let names = (0..200).map(|n| format!("{task}-{n}")).chain(["0".repeat(129)]);
+        world.finish(0, Ok(Done { counters: names.map(|name| (name, 1)).collect(), ..Done::default() }));
+    }
+    let status = world.coordinator.status();
+    assert_eq!(status.common.counters.len(), 256);
+    assert!(status.common.counters.keys().all(|name| name.len() <= 128));
+    assert_eq!(
+        status.warnings,
+        ["some counters were dropped: a job has at most 256, with names of up to 128 bytes"]
+    );
+}

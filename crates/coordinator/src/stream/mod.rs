@@ -15,14 +15,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slatemill_crds::stream::Checkpoint;
-use slatemill_crds::{ConditionType, StreamJob, StreamJobSpec, StreamJobStatus};
+use slatemill_crds::{ConditionType, StreamJob, StreamJobSpec, StreamJobStatus, add_counters};
 use slatemill_protocol::stream::{CheckpointId, Commit, Order, Orders, Report, Request};
 use slatemill_protocol::{Blame, Failure, WorkerId};
 
 pub use self::health::HALTED;
 use self::health::Health;
 use self::roster::Roster;
-use crate::summary::{add_counters, invalid, warning};
+use crate::summary::{invalid, warning};
 use crate::{Cause, Coordinator, Demand, Effect, Input, Surroundings, Ticket};
 
 /// How long a job that has stopped, or is being deleted, may take to publish what it has committed.

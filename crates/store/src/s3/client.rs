@@ -23,23 +23,52 @@ pub struct Endpoint {
     pub secret_key: String,
 }
 
+/// How to reach S3. What is left out comes from the standard AWS environment.
+#[derive(Clone, Default)]
+pub struct Access {
+    /// The URL of a store other than AWS.
+    pub url: Option<String>,
+    /// The bucket's region.
+    pub region: Option<String>,
+    /// The credentials.
+    pub keys: Option<Keys>,
+}
+
+/// S3 credentials.
+#[derive(Clone)]
+pub struct Keys {
+    /// The access key's id.
+    pub id: String,
+    /// The access key's secret.
+    pub secret: String,
+    /// Present for temporary credentials.
+    pub session_token: Option<String>,
+}
+
+impl From<Endpoint> for Access {
+    fn from(Endpoint { url, access_key, secret_key }: Endpoint) -> Self {
+        let keys = Keys { id: access_key, secret: secret_key, session_token: None };
+        Self { url: Some(url), region: Some(DEFAULT_REGION.into()), keys: Some(keys) }
+    }
+}
+
 /// Builds the client. Retries and the watch for stalls are ours, so the SDK's are off.
-pub(super) async fn connect(endpoint: Option<&Endpoint>, at: &Location) -> Result<Client> {
-    let config = match endpoint {
-        Some(endpoint) => Builder::new()
+pub(super) async fn connect(access: &Access, at: &Location) -> Result<Client> {
+    let region = access.region.clone().map(Region::new);
+    let keys = access
+        .keys
+        .clone()
+        .map(|keys| Credentials::new(keys.id, keys.secret, keys.session_token, None, "given"));
+    let mut config = match (region, keys) {
+        (Some(region), Some(keys)) => Builder::new()
             .behavior_version(BehaviorVersion::latest())
-            .region(Region::new(DEFAULT_REGION))
-            .endpoint_url(&endpoint.url)
-            .credentials_provider(Credentials::new(
-                &endpoint.access_key,
-                &endpoint.secret_key,
-                None,
-                None,
-                "given",
-            ))
-            .force_path_style(true),
-        None => from_environment(at).await?,
+            .region(region)
+            .credentials_provider(keys),
+        (region, keys) => from_environment(region, keys, at).await?,
     };
+    if let Some(url) = &access.url {
+        config = config.endpoint_url(url).force_path_style(true);
+    }
     let config = config
         .retry_config(RetryConfig::disabled())
         .timeout_config(TimeoutConfig::builder().connect_timeout(Duration::from_secs(4)).build())
@@ -47,9 +76,17 @@ pub(super) async fn connect(endpoint: Option<&Endpoint>, at: &Location) -> Resul
     Ok(Client::from_conf(config.build()))
 }
 
-async fn from_environment(at: &Location) -> Result<Builder> {
-    let region = RegionProviderChain::default_provider().or_else(DEFAULT_REGION);
-    let shared = aws_config::defaults(BehaviorVersion::latest()).region(region).load().await;
+async fn from_environment(
+    region: Option<Region>,
+    keys: Option<Credentials>,
+    at: &Location,
+) -> Result<Builder> {
+    let region = RegionProviderChain::first_try(region).or_default_provider().or_else(DEFAULT_REGION);
+    let mut loader = aws_config::defaults(BehaviorVersion::latest()).region(region);
+    if let Some(keys) = keys {
+        loader = loader.credentials_provider(keys);
+    }
+    let shared = loader.load().await;
     // Asked here, since a request would report missing credentials like any passing fault.
     if let Some(provider) = shared.credentials_provider()
         && let Err(error) = provider.provide_credentials().await

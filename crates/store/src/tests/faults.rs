@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use super::*;
 use crate::ErrorKind;
 use crate::retry::Patience;
-use crate::s3::S3;
+use crate::s3::{S3, Sdk};
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
@@ -67,9 +67,10 @@ fn behind_proxy(minio: &Arc<Minio>, total: Duration) -> (Place, Script) {
             tokio::spawn(relay(client, server, cues.clone()));
         }
     });
-    let patience = Patience { silence: Duration::from_secs(1), trouble: Duration::from_millis(100), total };
+    let patience = Patience { trouble: Duration::from_millis(100), total };
     let mut place = Place::in_minio(minio.clone());
-    place.stores.s3 = Arc::new(S3::new(Some(endpoint), patience));
+    place.stores.s3 =
+        Arc::new(S3::new(Arc::new(Sdk::new(endpoint.into(), Duration::from_secs(1))), patience));
     (place, script)
 }
 

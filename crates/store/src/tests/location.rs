@@ -1,4 +1,4 @@
-use crate::{Location, expand};
+use crate::{Location, expand, expand_declared};
 
 #[test]
 fn a_path_is_full_or_under_the_root() {
@@ -38,4 +38,11 @@ fn names_expand_once_and_must_have_a_value() {
     assert_eq!(expand("a$/$(DAY)/$$(DAY)", env).unwrap(), "a$/$(DAY)7/$(DAY)");
     assert!(expand("$(NIGHT)/x", env).unwrap_err().to_string().contains("NIGHT has no value"));
     assert!(expand("$(DAY", env).is_err());
+}
+
+#[test]
+fn a_variable_that_the_job_does_not_declare_stays_out_of_paths() {
+    let (name, value) = ("PATH".to_owned(), std::env::var("PATH").unwrap());
+    assert_eq!(expand_declared("$(PATH)", [&name]).unwrap(), value);
+    assert!(expand_declared("$(PATH)", []).unwrap_err().to_string().contains("PATH has no value"));
 }

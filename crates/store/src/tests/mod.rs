@@ -1,7 +1,9 @@
+mod confinement;
 mod contract;
 mod faults;
 mod location;
 mod minio;
+mod record;
 
 use std::io::{Read, Write};
 use std::sync::{Arc, LazyLock};

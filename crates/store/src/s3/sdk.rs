@@ -1,0 +1,196 @@
+//! The requests over HTTP, by the AWS SDK.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_s3::Client;
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, Delete, ObjectIdentifier};
+use bytes::Bytes;
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use super::requests::{Entry, Page, Part, Requests, Slice, Take};
+use super::{Access, client, verdict};
+use crate::{Error, ErrorKind, Location, Object, Result};
+
+/// The metadata that says which upload made an object.
+const TOKEN: &str = "slatemill-upload";
+/// An upload shows no sign of life until it ends, so it is given time to move at this many bytes a second.
+const SLOWEST_UPLOAD: u64 = 256 << 10;
+/// How long an attempt waits for the next sign of life.
+pub(crate) const SILENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Sdk {
+    access: Access,
+    silence: Duration,
+    client: OnceCell<Client>,
+}
+
+impl Sdk {
+    pub fn new(access: Access, silence: Duration) -> Self {
+        Self { access, silence, client: OnceCell::new() }
+    }
+
+    /// Sends a request, which may take `extra` longer than most.
+    async fn send<T, E, F>(&self, at: &Location, extra: Duration, send: impl FnOnce(Client) -> F) -> Result<T>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        F: Future<Output = Result<T, SdkError<E>>>,
+    {
+        let client = self.client.get_or_try_init(|| client::connect(&self.access, at)).await?;
+        let limit = self.silence + extra;
+        let answer = timeout(limit, Box::pin(send(client.clone()))).await.map_err(|_| silent(at, limit))?;
+        answer.map_err(|error| verdict::of_request(at, &error))
+    }
+}
+
+#[async_trait]
+impl Requests for Sdk {
+    async fn list(&self, folder: &Location, prefix: &str, from: Option<String>) -> Result<Page<Entry>> {
+        let (bucket, key) = folder.bucket_and_key();
+        let top = if key.is_empty() { String::new() } else { format!("{key}/") };
+        let list = |client: Client| {
+            let request = client.list_objects_v2().bucket(bucket).prefix(format!("{top}{prefix}"));
+            request.set_continuation_token(from).send()
+        };
+        let page = self.send(folder, Duration::ZERO, list).await?;
+        let items = page.contents.into_iter().flatten().filter_map(|entry| {
+            let name = entry.key()?.strip_prefix(&top)?.to_owned();
+            Some(Entry { name, size: entry.size.unwrap_or_default().unsigned_abs(), etag: entry.e_tag })
+        });
+        Ok(Page {
+            items: items.collect(),
+            next: page.next_continuation_token.filter(|next| !next.is_empty()),
+        })
+    }
+
+    async fn head(&self, at: &Location) -> Result<(Object, Option<String>)> {
+        let (bucket, key) = at.bucket_and_key();
+        let head = |client: Client| client.head_object().bucket(bucket).key(key).send();
+        let found = self.send(at, Duration::ZERO, head).await?;
+        let size = found.content_length.unwrap_or_default().unsigned_abs();
+        let token = found.metadata.and_then(|mut metadata| metadata.remove(TOKEN));
+        Ok((Object { location: at.clone(), size, etag: found.e_tag }, token))
+    }
+
+    async fn get(&self, at: &Location, slice: Option<Slice<'_>>, take: Take<'_>) -> Result<()> {
+        let (bucket, key) = at.bucket_and_key();
+        let get = |client: Client| {
+            let request = client.get_object().bucket(bucket).key(key);
+            let Some(Slice { range, etag }) = slice else { return request.send() };
+            request
+                .set_if_match(etag.map(Into::into))
+                .range(format!("bytes={}-{}", range.start, range.end - 1))
+                .send()
+        };
+        let mut body = self.send(at, Duration::ZERO, get).await?.body;
+        while let Some(chunk) =
+            timeout(self.silence, body.next()).await.map_err(|_| silent(at, self.silence))?
+        {
+            take(&chunk.map_err(|error| ErrorKind::Unavailable.at(at, verdict::causes(&error)))?);
+        }
+        Ok(())
+    }
+
+    async fn put(&self, at: &Location, body: Bytes) -> Result<()> {
+        let ((bucket, key), extra) = (at.bucket_and_key(), time_to_send(&body));
+        let put = |client: Client| {
+            let request = client.put_object().bucket(bucket).key(key).body(body.into());
+            request.customize().disable_payload_signing().send()
+        };
+        self.send(at, extra, put).await.map(drop)
+    }
+
+    async fn delete(&self, folder: &Location, objects: &[Location]) -> Result<()> {
+        let (bucket, _) = folder.bucket_and_key();
+        let ids =
+            objects.iter().map(|object| ObjectIdentifier::builder().key(object.bucket_and_key().1).build());
+        let batch = ids
+            .collect::<Result<_, _>>()
+            .and_then(|ids| Delete::builder().set_objects(Some(ids)).quiet(true).build())
+            .map_err(|error| ErrorKind::Invalid.at(folder, error))?;
+        let delete = |client: Client| client.delete_objects().bucket(bucket).delete(batch).send();
+        let answer = self.send(folder, 5 * self.silence, delete).await?;
+        let mut failures = answer.errors().iter().map(|failure| {
+            let what = format!("s3://{bucket}/{}", failure.key().unwrap_or_default());
+            verdict::of_answer(what, None, failure.code(), failure.message())
+        });
+        failures.find(|failure| failure.kind() != ErrorKind::NotFound).map_or(Ok(()), Err)
+    }
+
+    async fn delete_if(&self, at: &Location, etag: Option<&str>) -> Result<()> {
+        let (bucket, key) = at.bucket_and_key();
+        let delete = |client: Client| {
+            client.delete_object().bucket(bucket).key(key).set_if_match(etag.map(Into::into)).send()
+        };
+        self.send(at, Duration::ZERO, delete).await.map(drop)
+    }
+
+    async fn create_upload(&self, at: &Location, token: &str) -> Result<String> {
+        let (bucket, key) = at.bucket_and_key();
+        let create = |client: Client| {
+            client.create_multipart_upload().bucket(bucket).key(key).metadata(TOKEN, token).send()
+        };
+        let id = self.send(at, Duration::ZERO, create).await?.upload_id;
+        id.ok_or_else(|| ErrorKind::Refused.at(at, "the store does not support multipart uploads"))
+    }
+
+    async fn put_part(&self, at: &Location, id: &str, number: i32, body: Bytes) -> Result<()> {
+        let ((bucket, key), extra) = (at.bucket_and_key(), time_to_send(&body));
+        let put = |client: Client| {
+            let request = client.upload_part().bucket(bucket).key(key).upload_id(id).part_number(number);
+            request.body(body.into()).customize().disable_payload_signing().send()
+        };
+        self.send(at, extra, put).await.map(drop)
+    }
+
+    async fn list_parts(&self, at: &Location, id: &str, from: Option<String>) -> Result<Page<Part>> {
+        let (bucket, key) = at.bucket_and_key();
+        let list = |client: Client| {
+            client.list_parts().bucket(bucket).key(key).upload_id(id).set_part_number_marker(from).send()
+        };
+        let page = self.send(at, Duration::ZERO, list).await?;
+        let items = page.parts.into_iter().flatten();
+        Ok(Page {
+            items: items
+                .map(|part| Part { number: part.part_number.unwrap_or_default(), etag: part.e_tag })
+                .collect(),
+            next: page.next_part_number_marker.filter(|_| page.is_truncated == Some(true)),
+        })
+    }
+
+    async fn complete(&self, at: &Location, id: &str, parts: &[Part]) -> Result<()> {
+        let (bucket, key) = at.bucket_and_key();
+        let part = |part: &Part| {
+            CompletedPart::builder().part_number(part.number).set_e_tag(part.etag.clone()).build()
+        };
+        let parts =
+            CompletedMultipartUpload::builder().set_parts(Some(parts.iter().map(part).collect())).build();
+        let complete = |client: Client| {
+            client
+                .complete_multipart_upload()
+                .bucket(bucket)
+                .key(key)
+                .upload_id(id)
+                .multipart_upload(parts)
+                .send()
+        };
+        self.send(at, 5 * self.silence, complete).await.map(drop)
+    }
+
+    async fn abort(&self, at: &Location, id: &str) -> Result<()> {
+        let (bucket, key) = at.bucket_and_key();
+        let abort =
+            |client: Client| client.abort_multipart_upload().bucket(bucket).key(key).upload_id(id).send();
+        self.send(at, Duration::ZERO, abort).await.map(drop)
+    }
+}
+
+fn time_to_send(body: &[u8]) -> Duration {
+    Duration::from_secs(body.len() as u64 / SLOWEST_UPLOAD)
+}
+
+fn silent(at: &Location, limit: Duration) -> Error {
+    ErrorKind::Unavailable.at(at, format!("the store gave no answer for {limit:?}"))
+}
