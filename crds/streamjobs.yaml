@@ -277,7 +277,7 @@ spec:
               sinks:
                 description: Where streams are written.
                 items:
-                  description: Writes one stream.
+                  description: Writes one stream to exactly one of `files` and `kafka`.
                   properties:
                     files:
                       description: Writes JSON Lines of `{"key","value","time"}`, each event exactly once.
@@ -295,12 +295,40 @@ spec:
                       description: The stream to write.
                       maxLength: 127
                       type: string
+                    kafka:
+                      description: Writes each event at least once, as a record with its key, its value in JSON, and its time.
+                      nullable: true
+                      properties:
+                        brokers:
+                          description: The `host:port` of some of the brokers.
+                          items:
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        configSecret:
+                          description: A Secret whose keys are client settings, such as `security.protocol`, `sasl.password` and `ca.crt`.
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                        topic:
+                          description: The topic's name. The job does not create it.
+                          maxLength: 249
+                          pattern: ^[A-Za-z0-9._-]+$
+                          type: string
+                      required:
+                      - brokers
+                      - topic
+                      type: object
                   required:
                   - from
                   type: object
                   x-kubernetes-validations:
-                  - message: set files
-                    rule: has(self.files)
+                  - message: set exactly one of files, kafka
+                    rule: '[has(self.files), has(self.kafka)].exists_one(set, set)'
                 maxItems: 64
                 type: array
               slateCache:
@@ -312,7 +340,7 @@ spec:
               sources:
                 description: Where events come from. Each source publishes a stream under its own name.
                 items:
-                  description: 'A source of events: exactly one of `files` and `http`.'
+                  description: 'A source of events: exactly one of `files`, `http` and `kafka`.'
                   properties:
                     files:
                       description: Reads the lines of files, in name order.
@@ -337,7 +365,7 @@ spec:
                       type: object
                     format:
                       default: json
-                      description: How a line becomes an event's value.
+                      description: How a line, or a Kafka record's value, becomes an event's value.
                       enum:
                       - json
                       - text
@@ -346,8 +374,57 @@ spec:
                       description: Takes lines posted to `/v1/sources/<name>` on any worker.
                       nullable: true
                       type: object
+                    kafka:
+                      description: Reads the records of a Kafka topic.
+                      nullable: true
+                      properties:
+                        brokers:
+                          description: The `host:port` of some of the brokers.
+                          items:
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        configSecret:
+                          description: A Secret whose keys are client settings, such as `security.protocol`, `sasl.password` and `ca.crt`.
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                        group:
+                          description: |-
+                            The consumer group that shows the checkpoint's offsets to tools that watch lag. They are never read from it.
+                            Default: `slatemill.<namespace>.<job>.<source>`.
+                          maxLength: 255
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        skipLost:
+                          default: false
+                          description: |-
+                            Whether to go on, with a warning, when the brokers have dropped records that the job has not read. Otherwise
+                            the job halts.
+                          type: boolean
+                        startFrom:
+                          default: earliest
+                          description: 'Where a source with no checkpoint starts: `earliest`, `latest`, or a time in epoch milliseconds or RFC 3339.'
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^(earliest|latest|[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9:.]{5,18}([Zz]|[+-][0-9]{2}:[0-9]{2}))$
+                          x-kubernetes-int-or-string: true
+                        topic:
+                          description: The topic's name. The job does not create it.
+                          maxLength: 249
+                          pattern: ^[A-Za-z0-9._-]+$
+                          type: string
+                      required:
+                      - brokers
+                      - topic
+                      type: object
                     key:
-                      description: The dotted field that holds an event's key. Needed to feed an updater.
+                      description: The dotted field that holds an event's key. Needed to feed an updater, unless a Kafka record's own key will do.
                       maxLength: 1024
                       nullable: true
                       pattern: ^[^.]+(\.[^.]+)*$
@@ -365,7 +442,9 @@ spec:
                       pattern: ^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$
                       type: string
                     time:
-                      description: 'The dotted field that holds an event''s time, in epoch milliseconds or RFC 3339. Default: arrival time.'
+                      description: |-
+                        The dotted field that holds an event's time, in epoch milliseconds or RFC 3339. Default: arrival time, or
+                        a Kafka record's timestamp.
                       maxLength: 1024
                       nullable: true
                       pattern: ^[^.]+(\.[^.]+)*$
@@ -374,8 +453,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: set exactly one of files, http
-                    rule: '[has(self.files), has(self.http)].exists_one(set, set)'
+                  - message: set exactly one of files, http, kafka
+                    rule: '[has(self.files), has(self.http), has(self.kafka)].exists_one(set, set)'
                   - message: 'key and time need format: json; a map can key a text event'
                     rule: self.format == 'json' || !(has(self.key) || has(self.time))
                 maxItems: 64
@@ -741,11 +820,17 @@ spec:
                   type: object
                 type: array
               lag:
-                description: '`lagBytes`, rounded for people.'
+                description: '`lagBytes` and `lagEvents`, rounded for people.'
                 type: string
               lagBytes:
                 default: 0
                 description: How many bytes of listed source files the last checkpoint had yet to cover.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              lagEvents:
+                default: 0
+                description: How many offsets of Kafka sources the last checkpoint had yet to cover.
                 format: uint64
                 minimum: 0.0
                 type: integer

@@ -123,9 +123,12 @@ pub struct Commit {
     pub counters: Counters,
     /// How many bytes of listed source files it does not cover.
     pub lag_bytes: u64,
+    /// How many offsets of Kafka sources it does not cover.
+    #[serde(default)]
+    pub lag_events: u64,
     /// How fast source events came since the checkpoint before.
     pub events_per_second: u64,
-    /// What the user should hear of: source files that changed, and sink files that went missing.
+    /// What the user should hear of: source files that changed, records that were lost, and sink files that went missing.
     pub warnings: Vec<String>,
 }
 

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use crate::engine::Engine;
 use crate::exchange::{self, Frame, Start};
 use crate::fault::{Fault, Result};
+use crate::kafka::Producers;
 use crate::leader::{Committer, Leader};
 use crate::network::{Listener, Network};
 use crate::plan::Plan;
@@ -85,11 +86,12 @@ async fn take_part(
     let shelf = Arc::new(Shelf::open(config, &start).await?);
     team.shelf.get_or_init(|| shelf.clone());
 
+    let producers = Producers::open(&plan).await?;
     let (cuts, frozen) = unbounded_channel();
     let leader =
         committer.as_ref().map(|committer| Leader::new(&plan, stores, &team, &shelf, committer.last(), cuts));
     let leader = leader.transpose()?;
-    let engine = Engine::new(&context, plan, team.clone(), shelf)?;
+    let engine = Engine::new(&context, plan, team.clone(), shelf, producers)?;
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(settings.threads).thread_name(|i| format!("engine-{i}"));
     let pool = pool.build().map_err(|error| Fault::passing(format!("cannot start threads: {error}")))?;

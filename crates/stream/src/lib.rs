@@ -5,13 +5,14 @@
 //! tick, and updates the slates of its own shards. Whatever goes wrong ends the epoch, and the next one starts from
 //! the last checkpoint; nothing is ever repaired in place.
 //!
-//! This crate writes only under `state.path`, in the sinks' folders and in the worker's scratch folder.
+//! This crate writes only under `state.path`, in the sinks' folders and topics, and in the worker's scratch folder.
 
 mod engine;
 mod epoch;
 mod exchange;
 mod fault;
 mod http;
+mod kafka;
 mod leader;
 #[doc(hidden)]
 pub mod network;

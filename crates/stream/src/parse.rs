@@ -1,5 +1,7 @@
 //! From a source's line to an event.
 
+mod records;
+
 use std::borrow::Cow;
 
 use slatemill_crds::stream::{Source, SourceFormat};
@@ -12,6 +14,9 @@ pub struct Parser {
     format: SourceFormat,
     key: Option<Field>,
     time: Option<Field>,
+    /// Whether its lines stand for Kafka records.
+    records: bool,
+    feeds_updater: bool,
 }
 
 /// A line's event. It has no time if the source gives arrival time.
@@ -22,9 +27,10 @@ pub struct Parsed<'a> {
 }
 
 impl Parser {
-    pub fn new(source: &Source) -> slatemill_sdk::Result<Self> {
+    pub fn new(source: &Source, feeds_updater: bool) -> slatemill_sdk::Result<Self> {
         let field = |path: &Option<String>| path.as_deref().map(Field::new).transpose();
-        Ok(Self { format: source.format, key: field(&source.key)?, time: field(&source.time)? })
+        let (key, time, records) = (field(&source.key)?, field(&source.time)?, source.kafka.is_some());
+        Ok(Self { format: source.format, key, time, records, feeds_updater })
     }
 
     /// Calls `each` with the index and the result of every line that is not skipped. Each line ends in an LF.
@@ -36,6 +42,9 @@ impl Parser {
         quoted: &'a mut Vec<u8>,
         mut each: impl FnMut(u32, Result<Parsed<'a>, (&'a [u8], String)>),
     ) {
+        if self.records {
+            return self.parse_records(text, each);
+        }
         if self.format == SourceFormat::Text {
             quote(text, quoted);
             for (index, (line, value)) in (0..).zip(lines(text).zip(lines(quoted))) {
@@ -59,9 +68,7 @@ impl Parser {
             Some(field) => key.and_then(Json::as_key).ok_or_else(|| unfit("key", field, key, KEYS))?,
             None => "".into(),
         };
-        if key.len() > MAX_KEY_BYTES {
-            return Err(format!("its key is longer than the limit of {MAX_KEY_BYTES} bytes"));
-        }
+        let key = within_limit(key)?;
         let time = match &self.time {
             Some(field) => {
                 Some(time.and_then(milliseconds).ok_or_else(|| unfit("time", field, time, TIMES))?)
@@ -70,6 +77,14 @@ impl Parser {
         };
         Ok(Parsed { key, value, time })
     }
+}
+
+#[inline]
+fn within_limit(key: Cow<str>) -> Result<Cow<str>, String> {
+    if key.len() > MAX_KEY_BYTES {
+        return Err(format!("its key is longer than the limit of {MAX_KEY_BYTES} bytes"));
+    }
+    Ok(key)
 }
 
 const NOT_TEXT: &str = "it is not UTF-8 text";
@@ -122,7 +137,7 @@ mod tests {
 
     fn results(source: serde_json::Value, text: &[u8]) -> Vec<String> {
         let mut results = Vec::new();
-        Parser::new(&serde_json::from_value(source).unwrap()).unwrap().parse(
+        Parser::new(&serde_json::from_value(source).unwrap(), true).unwrap().parse(
             text,
             &mut Vec::new(),
             |line, result| {

@@ -1,11 +1,12 @@
 //! A job's spec with its names, paths and fields resolved.
 
-use slatemill_crds::stream::{Graph, Step};
+use slatemill_crds::stream::{Graph, Reader, Step};
 use slatemill_crds::{Job, StreamJob, StreamJobSpec};
 use slatemill_input::Pattern;
 use slatemill_store::{Location, expand};
 
 use crate::fault::{Fault, Result};
+use crate::kafka::TopicInput;
 use crate::parse::Parser;
 use crate::state::StateFolder;
 
@@ -21,8 +22,19 @@ pub struct Plan {
     pub parsers: Vec<Parser>,
     /// For each source, the files that it reads, if it reads files.
     pub inputs: Vec<Option<Input>>,
-    /// The folder of each sink, and lastly that of the dead letters.
+    /// For each source, the topic that it reads, if it reads one.
+    pub topics: Vec<Option<TopicInput>>,
+    /// The folder of each `files` sink, and lastly that of the dead letters.
     pub sinks: Vec<Location>,
+    /// One for each sink.
+    pub outlets: Vec<Outlet>,
+}
+
+/// Where a sink's events go, by its index among the sinks of its kind.
+#[derive(Clone, Copy)]
+pub enum Outlet {
+    Folder(usize),
+    Topic(usize),
 }
 
 /// The files of a source.
@@ -40,16 +52,22 @@ impl Plan {
         let graph = Graph::of(&job.spec).map_err(|_| Fault::job("the graph is not valid"))?;
         let state = Self::state_folder(job, root)?;
         let root = Location::parse(root)?;
-        let mut sinks = Vec::new();
-        for files in job.spec.sinks.iter().filter_map(|sink| sink.files.as_ref()) {
-            sinks.push(root.resolve(&expanded(job, &files.path)?)?);
+        let (mut sinks, mut outlets) = (Vec::new(), Vec::new());
+        for sink in &job.spec.sinks {
+            if let Some(files) = &sink.files {
+                outlets.push(Outlet::Folder(sinks.len()));
+                sinks.push(root.resolve(&expanded(job, &files.path)?)?);
+            } else {
+                outlets.push(Outlet::Topic(outlets.len() - sinks.len()));
+            }
         }
         sinks.push(state.dead_letters()?);
 
         let (mut parsers, mut inputs) = (Vec::new(), Vec::new());
-        for source in &job.spec.sources {
+        for (source, streams) in job.spec.sources.iter().zip(&graph.sources) {
+            let readers = &graph.stream(streams.outputs[0]).readers;
             parsers.push(
-                Parser::new(source)
+                Parser::new(source, readers.iter().any(|reader| matches!(reader, Reader::Updater(_))))
                     .map_err(|error| Fault::job(format!("source {:?}: {error}", source.name)))?,
             );
             let input = source
@@ -67,7 +85,9 @@ impl Plan {
             }
             inputs.push(input);
         }
-        Ok(Self { spec: job.spec.clone(), graph, root, state, parsers, inputs, sinks })
+        let topics =
+            job.spec.sources.iter().map(|source| TopicInput::of(job, source)).collect::<Result<_>>()?;
+        Ok(Self { spec: job.spec.clone(), graph, root, state, parsers, inputs, topics, sinks, outlets })
     }
 
     /// Needs nothing of the spec but `state.path`, so that a job with a broken graph can still publish.
@@ -82,7 +102,7 @@ impl Plan {
     }
 
     /// Everything that keeps slates: the updaters, then for each source a ledger of the files that it has read or the
-    /// idempotency keys that it has seen.
+    /// idempotency keys that it has seen. That of a Kafka source stays empty.
     pub fn tables(&self) -> Vec<slatemill_slates::Step> {
         let updaters = self.updaters().map(|(_, step)| slatemill_slates::Step {
             name: step.name.clone(),

@@ -62,7 +62,7 @@ impl Graph {
                 &format!("spec.sources[{i}]"),
                 &source.name,
                 &[],
-                source.key.is_some(),
+                source.key.is_some() || source.kafka.is_some(),
                 false,
             );
             builder.graph.sources.push(streams);

@@ -1,6 +1,7 @@
 //! The `StreamJob` resource.
 
 mod graph;
+mod kafka;
 mod spec;
 mod state;
 mod status;
@@ -9,6 +10,7 @@ mod tests;
 mod time;
 
 pub use graph::{Graph, Reader, StepStreams, Stream, StreamId};
+pub use kafka::{KafkaSource, KafkaStart, KafkaTopic, StartFrom};
 pub use spec::{
     Delivery, FileSink, FileSource, Http, HttpSource, OnError, Sink, Source, SourceFormat, Step, StreamJob,
     StreamJobSpec,

@@ -4,7 +4,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::{EventTime, Graph, State, StreamJobStatus};
+use super::{EventTime, Graph, KafkaSource, KafkaTopic, State, StreamJobStatus};
 use crate::{CommonSpec, Duration, Function, Job, Problem, Size, schema};
 
 /// Names appear in URLs and stored keys, and a dot joins a step's name to its output's.
@@ -108,7 +108,7 @@ fn rules(spec: &mut Schema) {
     schema::immutable(spec, &["shards"]);
 }
 
-/// A source of events: exactly one of `files` and `http`.
+/// A source of events: exactly one of `files`, `http` and `kafka`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = source_rules)]
@@ -122,14 +122,18 @@ pub struct Source {
     /// Takes lines posted to `/v1/sources/<name>` on any worker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<HttpSource>,
-    /// How a line becomes an event's value.
+    /// Reads the records of a Kafka topic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<KafkaSource>,
+    /// How a line, or a Kafka record's value, becomes an event's value.
     #[serde(default)]
     pub format: SourceFormat,
-    /// The dotted field that holds an event's key. Needed to feed an updater.
+    /// The dotted field that holds an event's key. Needed to feed an updater, unless a Kafka record's own key will do.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), pattern(DOTTED_FIELD))]
     pub key: Option<String>,
-    /// The dotted field that holds an event's time, in epoch milliseconds or RFC 3339. Default: arrival time.
+    /// The dotted field that holds an event's time, in epoch milliseconds or RFC 3339. Default: arrival time, or
+    /// a Kafka record's timestamp.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), pattern(DOTTED_FIELD))]
     pub time: Option<String>,
@@ -140,7 +144,7 @@ pub struct Source {
 }
 
 fn source_rules(source: &mut Schema) {
-    schema::exactly_one(source, &["files", "http"]);
+    schema::exactly_one(source, &["files", "http", "kafka"]);
     let has_fields = "self.format == 'json' || !(has(self.key) || has(self.time))";
     schema::require(source, has_fields, "key and time need format: json; a map can key a text event");
 }
@@ -214,7 +218,7 @@ fn step_rules(step: &mut Schema) {
     }
 }
 
-/// Writes one stream.
+/// Writes one stream to exactly one of `files` and `kafka`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = sink_rules)]
 pub struct Sink {
@@ -224,10 +228,13 @@ pub struct Sink {
     /// Writes JSON Lines of `{"key","value","time"}`, each event exactly once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub files: Option<FileSink>,
+    /// Writes each event at least once, as a record with its key, its value in JSON, and its time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kafka: Option<KafkaTopic>,
 }
 
 fn sink_rules(sink: &mut Schema) {
-    schema::require(sink, "has(self.files)", "set files");
+    schema::exactly_one(sink, &["files", "kafka"]);
 }
 
 /// A folder of sink files.
@@ -334,6 +341,11 @@ impl Job for StreamJob {
         let mut problems = Graph::of(&self.spec).err().unwrap_or_default();
         if self.spec.checkpoint_interval.0.as_millis() < 10 {
             problems.push(Problem::new("spec.checkpointInterval", "must be at least 10ms"));
+        }
+        for (i, source) in self.spec.sources.iter().enumerate() {
+            if let Some(Err(cause)) = source.kafka.as_ref().map(|kafka| kafka.start_from.parse()) {
+                problems.push(Problem::new(format!("spec.sources[{i}].kafka.startFrom"), cause));
+            }
         }
         for (i, step) in self.spec.steps.iter().enumerate() {
             if step.ttl.is_some_and(|ttl| ttl.0.as_millis() == 0) {

@@ -28,12 +28,15 @@ pub struct StreamJobStatus {
     /// Workers that started before this generation of the spec are replaced.
     #[serde(default)]
     pub worker_generation: i64,
-    /// `lagBytes`, rounded for people.
+    /// `lagBytes` and `lagEvents`, rounded for people.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub lag: String,
     /// How many bytes of listed source files the last checkpoint had yet to cover.
     #[serde(default)]
     pub lag_bytes: u64,
+    /// How many offsets of Kafka sources the last checkpoint had yet to cover.
+    #[serde(default)]
+    pub lag_events: u64,
     /// How many source events a second went into the last checkpoint; 0 once the job is idle.
     #[serde(default)]
     pub events_per_second: u64,

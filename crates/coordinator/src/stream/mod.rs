@@ -190,6 +190,7 @@ impl StreamCoordinator {
         self.status.common.counters.clear();
         add_counters(&mut self.status.common.counters, commit.counters);
         self.status.lag_bytes = commit.lag_bytes;
+        self.status.lag_events = commit.lag_events;
         self.status.events_per_second = commit.events_per_second;
         self.rate_expiry = later(self.now, rate_lifetime(&self.job.spec));
         self.effects.extend(commit.warnings.iter().map(|message| warning("FileWarning", message)));

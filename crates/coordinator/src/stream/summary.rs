@@ -28,7 +28,11 @@ impl StreamCoordinator {
         if !self.is_live() || self.rate_expiry <= self.now {
             self.status.events_per_second = 0;
         }
-        self.status.lag = rounded(self.status.lag_bytes);
+        self.status.lag = match (self.status.lag_bytes, self.status.lag_events) {
+            (bytes, 0) => rounded(bytes),
+            (0, events) => format!("{events} events"),
+            (bytes, events) => format!("{} + {events} events", rounded(bytes)),
+        };
 
         let workers = self.surroundings.as_ref().map_or(0, |surroundings| surroundings.workers);
         let common = &mut self.status.common;

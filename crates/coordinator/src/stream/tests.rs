@@ -134,6 +134,7 @@ impl World {
                 id,
                 counters,
                 lag_bytes: 30_000,
+                lag_events: 0,
                 events_per_second: 7,
                 warnings: Vec::new(),
             }),

@@ -22,12 +22,13 @@ use self::spool::Spools;
 use crate::epoch::Context;
 use crate::exchange::Frame;
 use crate::fault::{Fault, Result};
+use crate::kafka::Producers;
 use crate::leader::{Leader, Next};
 use crate::plan::Plan;
 use crate::shelf::Shelf;
 use crate::state::Part;
 use crate::team::{Signal, Team};
-use crate::tick::{Action, Freeze, LEADER, Parcel, Pulse, Tick, Ticker};
+use crate::tick::{Action, Freeze, LEADER, Parcel, Position, Pulse, Tick, Ticker};
 
 /// What all of a member's threads work with.
 struct Bench {
@@ -35,8 +36,17 @@ struct Bench {
     team: Arc<Team>,
     shelf: Arc<Shelf>,
     spools: Spools,
+    producers: Producers,
     /// The tick in hand.
     tick: Tick,
+}
+
+impl Bench {
+    /// Names the first cause of the events at `position`.
+    fn origin(&self, position: Position) -> String {
+        self.tick
+            .origin(position, |source| if self.plan.topics[source].is_some() { "offset" } else { "line" })
+    }
 }
 
 pub struct Engine {
@@ -47,7 +57,13 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(context: &Context, plan: Arc<Plan>, team: Arc<Team>, shelf: Arc<Shelf>) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        plan: Arc<Plan>,
+        team: Arc<Team>,
+        shelf: Arc<Shelf>,
+        producers: Producers,
+    ) -> Result<Self> {
         let hands = (0..team.calling.len()).map(|index| Hand::new(index, &plan, &team, &context.functions));
         Ok(Self {
             hands: hands.collect::<Result<_>>()?,
@@ -55,6 +71,7 @@ impl Engine {
             stores: context.stores.clone(),
             bench: Bench {
                 spools: Spools::new(&context.settings.scratch, plan.sinks.len()),
+                producers,
                 plan,
                 team,
                 shelf,
@@ -149,16 +166,18 @@ impl Engine {
 
     /// Sets aside all that has changed, and stores it in the background.
     fn freeze(&mut self, Freeze { number, clock }: Freeze) {
-        let Bench { plan, team, shelf, spools, .. } = &self.bench;
+        let Bench { plan, team, shelf, spools, producers, .. } = &self.bench;
         let frozen = shelf.lanes.par_iter().map(|lane| lane.lock().freeze()).collect();
         let mut counters = Counters::new();
         self.hands.iter_mut().for_each(|hand| hand.take_counters(&mut counters));
 
         let (id, member) = (CheckpointId { number, epoch: team.epoch }, team.me);
         let staging = spools.take().stage(self.stores.clone(), plan.clone(), id, member);
+        let delivered = producers.delivered();
         let (slates, name, sender) = (shelf.slates.clone(), plan.state.stem(id, member), team.clone());
         team.spawn(self.stores.runtime(), async move {
             let (layout, uploads) = tokio::try_join!(slates.upload(frozen, &name, clock.running), staging)?;
+            delivered.await?;
             sender.send(LEADER, Frame::Part(Part { member, layout, uploads, counters }));
             Ok(())
         });

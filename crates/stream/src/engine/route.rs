@@ -11,6 +11,7 @@ use super::letters::Culprit;
 use super::record::Tag;
 use crate::fault::{Fault, Result};
 use crate::parse::{MAX_KEY_BYTES, push_string};
+use crate::plan::Outlet;
 
 /// The most that one thread may send in one round. Ticks are sized to stay far below it, so only events that
 /// multiply without bound get here.
@@ -22,9 +23,12 @@ impl Hand {
         let graph = &bench.plan.graph;
         for reader in &graph.stream(stream).readers {
             match *reader {
-                Reader::Sink(sink) => {
-                    events.iter().for_each(|event| write_line(&mut self.sink_lines[sink], event))
-                }
+                Reader::Sink(sink) => match bench.plan.outlets[sink] {
+                    Outlet::Folder(sink) => {
+                        events.iter().for_each(|event| write_line(&mut self.sink_lines[sink], event))
+                    }
+                    Outlet::Topic(producer) => bench.producers.send(producer, events)?,
+                },
                 Reader::Map(step) if !graph.steps[step].on_cycle => {
                     let mut batches = events.chunks(BATCH_EVENTS).zip(tags.chunks(BATCH_EVENTS));
                     batches.try_for_each(|(events, tags)| self.call(bench, step, None, events, tags))?;
@@ -77,7 +81,7 @@ impl Hand {
                 );
             }
             if self.outbox.bytes > MAX_ROUND_BYTES {
-                let (name, origin) = (&bench.plan.spec.steps[step].name, bench.tick.origin(tag.position));
+                let (name, origin) = (&bench.plan.spec.steps[step].name, bench.origin(tag.position));
                 return Err(Fault::job(format!(
                     "{origin}: events for step {name:?} have multiplied to over {} MiB in one round; emit fewer, or lower \
                      maxHops or the source's maxRate",

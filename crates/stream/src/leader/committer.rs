@@ -13,8 +13,10 @@ use slatemill_store::{Error, Location, Object, Stores};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::MAX_WARNINGS;
+use super::topic::Reflection;
 use crate::exchange::Frame;
 use crate::fault::{Fault, Result};
+use crate::kafka::{self, Positions};
 use crate::plan::{FILES_LEDGER, KEYS_LEDGER, Plan};
 use crate::state::{Bookmark, Collector, Manifest, Part, StateFolder, sweep};
 use crate::team::{Signal, Team};
@@ -36,13 +38,17 @@ pub struct Cut {
     /// The time since the cut before.
     span: Duration,
     pub bookmarks: BTreeMap<String, Bookmark>,
+    pub offsets: Positions,
+    pub reflections: Vec<Reflection>,
     pub lag_bytes: u64,
+    pub lag_events: u64,
     pub warnings: Vec<String>,
 }
 
 impl Cut {
     pub fn new(id: CheckpointId, clock: Clock, span: Duration) -> Self {
-        Self { id, clock, span, bookmarks: BTreeMap::new(), lag_bytes: 0, warnings: Vec::new() }
+        let (bookmarks, offsets, reflections, warnings) = Default::default();
+        Self { id, clock, span, bookmarks, offsets, reflections, lag_bytes: 0, lag_events: 0, warnings }
     }
 }
 
@@ -110,6 +116,10 @@ impl<L: Link> Committer<L> {
             (false, None) => {}
         }
         self.last.shards = plan.spec.shards;
+        let offsets = kafka::positions(plan, &self.last.offsets).await?;
+        if offsets != self.last.offsets {
+            self.commit_at_rest(Manifest { offsets, ..self.last.clone() }).await?;
+        }
         Ok(&self.last)
     }
 
@@ -127,12 +137,18 @@ impl<L: Link> Committer<L> {
             copies.push(copy(self.stores.clone(), from, self.state.own().join(name)?));
         }
         stream::iter(copies).buffer_unordered(COPIES_AT_ONCE).try_collect::<()>().await?;
-        let id = CheckpointId { number: id.number + 1, epoch: self.team.epoch };
-        let manifest = Manifest { incarnation: found.incarnation + 1, id, uploads: Vec::new(), ..found };
+        self.commit_at_rest(Manifest { incarnation: found.incarnation + 1, ..found }).await
+    }
+
+    /// Commits a changed copy of a published checkpoint as the next one, before any event flows.
+    async fn commit_at_rest(&mut self, changed: Manifest) -> Result {
+        let id = CheckpointId { number: changed.id.number + 1, epoch: self.team.epoch };
+        let manifest = Manifest { id, uploads: Vec::new(), ..changed };
         let commit = Commit {
             id,
             counters: manifest.counters.clone(),
             lag_bytes: 0,
+            lag_events: 0,
             events_per_second: 0,
             warnings: Vec::new(),
         };
@@ -153,7 +169,8 @@ impl<L: Link> Committer<L> {
             collecting.await;
             Ok(())
         });
-        while let Some(cut) = cuts.recv().await {
+        while let Some(mut cut) = cuts.recv().await {
+            let reflections = std::mem::take(&mut cut.reflections);
             let mut all = Vec::new();
             for _ in self.team.members() {
                 all.push(parts.recv().await.ok_or(Fault::OVER)?);
@@ -165,6 +182,7 @@ impl<L: Link> Committer<L> {
             let (manifest, commit) = self.assemble(cut, all);
             let garbage = [self.last.retired_by(&manifest, &self.state)?, records].concat();
             self.commit(manifest, commit).await?;
+            reflections.into_iter().for_each(Reflection::show);
             drop(retire.send(garbage));
             self.team.signal(Signal::Published);
         }
@@ -184,12 +202,22 @@ impl<L: Link> Committer<L> {
             uploads.extend(part.uploads);
             layouts.push(part.layout);
         }
-        let Cut { id, clock, span, bookmarks, lag_bytes, warnings } = cut;
+        let Cut { id, clock, span, bookmarks, offsets, lag_bytes, lag_events, warnings, .. } = cut;
         let events_per_second =
             ((counters[EVENTS] - before) as f64 / span.as_secs_f64().max(0.001)).ceil() as u64;
-        let commit = Commit { id, counters: counters.clone(), lag_bytes, events_per_second, warnings };
+        let commit =
+            Commit { id, counters: counters.clone(), lag_bytes, lag_events, events_per_second, warnings };
         (
-            Manifest { id, clock, layout: Layout::join(layouts), bookmarks, uploads, counters, ..self.last },
+            Manifest {
+                id,
+                clock,
+                layout: Layout::join(layouts),
+                bookmarks,
+                offsets,
+                uploads,
+                counters,
+                ..self.last
+            },
             commit,
         )
     }
@@ -227,6 +255,14 @@ fn check_fit(manifest: &Manifest, plan: &Plan) -> Result {
         let (held, asked) = (manifest.shards, plan.spec.shards);
         return Err(Fault::job(format!(
             "the checkpoint has {held} shards, not {asked}; set shards: {held}, {mend}"
+        )));
+    }
+    let reads_kafka =
+        |name| plan.spec.sources.iter().any(|source| source.name == name && source.kafka.is_some());
+    if let Some(name) = manifest.offsets.keys().find(|name| !reads_kafka(name.as_str())) {
+        let what = format!("the offsets of the kafka source {name:?}");
+        return Err(Fault::job(format!(
+            "the checkpoint holds {what}, which the job no longer has; put it back, {mend}"
         )));
     }
     let tables = plan.tables();

@@ -7,6 +7,8 @@ mod committer;
 mod feed;
 mod files;
 mod posts;
+mod supply;
+mod topic;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,8 +19,8 @@ use tokio::sync::mpsc::UnboundedSender;
 
 pub use self::committer::Committer;
 use self::committer::Cut;
-use self::feed::Feed;
 pub use self::posts::{Post, Posts};
+use self::supply::Supply;
 use crate::exchange::Frame;
 use crate::fault::{Fault, Result};
 use crate::plan::Plan;
@@ -57,7 +59,7 @@ pub struct Leader {
 
 struct Source {
     /// Absent for an HTTP source.
-    feed: Option<Feed>,
+    feed: Option<Supply>,
     limit: Option<RateLimit>,
 }
 
@@ -81,10 +83,8 @@ impl Leader {
         let threads = team.threads.iter().sum::<u32>() as usize;
         let mut sources = Vec::new();
         for (index, source) in plan.spec.sources.iter().enumerate() {
-            let bookmark = last.bookmarks.get(&source.name).cloned();
-            let feed =
-                source.files.is_some().then(|| Feed::start(plan, stores, team, shelf, index, bookmark));
-            sources.push(Source { feed: feed.transpose()?, limit: source.max_rate.map(RateLimit::new) });
+            let feed = Supply::start(plan, stores, team, shelf, index, last)?;
+            sources.push(Source { feed, limit: source.max_rate.map(RateLimit::new) });
         }
         team.posts.open(plan);
         Ok(Self {
@@ -144,7 +144,7 @@ impl Leader {
         if !self.pacer.is_paused() {
             let input = self.take_input(self.pacer.budget(), now)?;
             let wall = self.clock().wall;
-            if self.sources.iter().all(|source| source.feed.as_ref().is_some_and(Feed::has_ended)) {
+            if self.sources.iter().all(|source| source.feed.as_ref().is_some_and(Supply::has_ended)) {
                 self.ended_at.get_or_insert(wall);
             }
             let timer =
@@ -173,7 +173,7 @@ impl Leader {
         (self.draining && self.team.posts.is_empty()).then_some(Ending::Drained)
     }
 
-    /// Posts come first, because someone waits for them. Then files share what is left, taking turns to lead.
+    /// Posts come first, because someone waits for them. Then files and topics share what is left, taking turns to lead.
     fn take_input(&mut self, budget: usize, now: Duration) -> Result<Vec<Lines>> {
         let (mut input, mut room) = (Vec::new(), budget);
         self.turn = (self.turn + 1) % self.sources.len();
@@ -237,10 +237,7 @@ impl Leader {
         let mut cut =
             Cut::new(CheckpointId { number: self.number, epoch: self.team.epoch }, freeze.clock, span);
         for (source, spec) in self.sources.iter_mut().zip(&self.plan.spec.sources) {
-            let Some(feed) = &mut source.feed else { continue };
-            cut.bookmarks.extend(feed.bookmark.clone().map(|bookmark| (spec.name.clone(), bookmark)));
-            cut.lag_bytes += feed.lag_bytes;
-            cut.warnings.append(&mut feed.warnings);
+            source.feed.iter_mut().for_each(|feed| feed.record(&spec.name, &mut cut));
         }
         self.cuts.send(cut).map_err(|_| Fault::OVER)?;
         self.team

@@ -12,6 +12,7 @@ use slatemill_store::{Error, ErrorKind, Location, Result, Stores, Upload};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::StateFolder;
+use crate::kafka::Positions;
 use crate::tick::Clock;
 
 const VERSION: u32 = 1;
@@ -28,6 +29,9 @@ pub struct Manifest {
     pub layout: Layout,
     /// By source, the file that is partly read. Those that are wholly read are in the source's ledger.
     pub bookmarks: BTreeMap<String, Bookmark>,
+    /// By Kafka source, how far it is read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub offsets: Positions,
     /// The sink files that this checkpoint publishes. Those of earlier ones were published before it began.
     pub uploads: Vec<Upload>,
     pub counters: Counters,
@@ -72,6 +76,7 @@ impl Manifest {
             clock: Clock::default(),
             layout: Layout::default(),
             bookmarks: BTreeMap::new(),
+            offsets: Positions::new(),
             uploads: Vec::new(),
             counters: Counters::new(),
         }

@@ -72,11 +72,11 @@ impl Position {
 }
 
 impl Tick {
-    /// Names the first cause of the events at `position`.
-    pub fn origin(&self, position: Position) -> String {
+    /// Names the first cause of the events at `position`. `unit` says what a source counts its lines in.
+    pub fn origin(&self, position: Position, unit: impl Fn(usize) -> &'static str) -> String {
         match self.pieces.iter().rfind(|piece| piece.position <= position) {
-            Some(Piece { origin: (name, line), position: first, .. }) => {
-                format!("{name} line {}", line + u64::from(position.0 - first.0))
+            Some(Piece { origin: (name, line), position: first, source, .. }) => {
+                format!("{name} {} {}", unit(*source), line + u64::from(position.0 - first.0))
             }
             None => "a timer".into(),
         }

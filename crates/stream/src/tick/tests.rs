@@ -72,9 +72,9 @@ fn dealt_lines_keep_their_order_and_each_can_be_named() {
     assert!(leaders.abs_diff(whole.len() / 4) < 12);
     assert_eq!(tick.pieces.iter().flat_map(|piece| piece.text.clone()).collect::<Vec<_>>(), whole);
     for (position, line) in (1..).zip(str::from_utf8(&whole).unwrap().lines()) {
-        assert_eq!(tick.origin(Position(position)), line);
+        assert_eq!(tick.origin(Position(position), |_| "line"), line);
     }
-    assert_eq!(tick.origin(Position::TIMER), "a timer");
+    assert_eq!(tick.origin(Position::TIMER, |_| "line"), "a timer");
     assert_eq!(lines("a", 1, 9).take(1000, 2).text, "a line 1\na line 2\n");
 }
 

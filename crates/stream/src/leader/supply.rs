@@ -1,0 +1,64 @@
+//! A source that the leader reads for itself, and whose position a checkpoint keeps.
+
+use std::sync::Arc;
+
+use slatemill_store::Stores;
+
+use super::committer::Cut;
+use super::feed::Feed;
+use super::topic::TopicFeed;
+use crate::fault::Result;
+use crate::plan::Plan;
+use crate::shelf::Shelf;
+use crate::state::Manifest;
+use crate::team::Team;
+use crate::tick::{Lines, Pacer};
+
+pub enum Supply {
+    Files(Feed),
+    Topic(TopicFeed),
+}
+
+impl Supply {
+    /// Goes on from the checkpoint `last`. An HTTP source has no supply.
+    pub fn start(
+        plan: &Arc<Plan>,
+        stores: &Stores,
+        team: &Arc<Team>,
+        shelf: &Arc<Shelf>,
+        index: usize,
+        last: &Manifest,
+    ) -> Result<Option<Self>> {
+        let source = &plan.spec.sources[index];
+        if let (Some(input), Some(offsets)) = (&plan.topics[index], last.offsets.get(&source.name)) {
+            return Ok(Some(Self::Topic(TopicFeed::start(input, team, index, offsets.clone())?)));
+        }
+        let bookmark = last.bookmarks.get(&source.name).cloned();
+        let feed = source.files.is_some().then(|| Feed::start(plan, stores, team, shelf, index, bookmark));
+        Ok(feed.transpose()?.map(Self::Files))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Files(feed) if feed.has_ended())
+    }
+
+    /// Gives about `bytes` of lines and no more than `most`, if any are ready.
+    pub fn take(&mut self, bytes: usize, most: u64, pacer: &mut Pacer) -> Result<Option<Lines>> {
+        match self {
+            Self::Files(feed) => feed.take(bytes, most, pacer),
+            Self::Topic(feed) => feed.take(bytes, most, pacer),
+        }
+    }
+
+    /// Adds the position, lag and warnings of the source `name` to a checkpoint.
+    pub fn record(&mut self, name: &str, cut: &mut Cut) {
+        match self {
+            Self::Files(feed) => {
+                cut.bookmarks.extend(feed.bookmark.clone().map(|bookmark| (name.into(), bookmark)));
+                cut.lag_bytes += feed.lag_bytes;
+                cut.warnings.append(&mut feed.warnings);
+            }
+            Self::Topic(feed) => feed.record(name, cut),
+        }
+    }
+}
