@@ -9,7 +9,8 @@ use tempfile::NamedTempFile;
 
 use crate::Role;
 
-pub(crate) const SOURCES: [(&str, &str); 3] = [
+pub(crate) const SOURCES: [(&str, &str); 4] = [
+    ("slatemill.py", include_str!("../python/slatemill/__init__.py")),
     ("slatemill_host.py", include_str!("../python/slatemill_host.py")),
     ("slatemill_batch.py", include_str!("../python/slatemill_batch.py")),
     ("slatemill_stream.py", include_str!("../python/slatemill_stream.py")),
