@@ -5,23 +5,27 @@
 
 mod batch;
 mod link;
+mod observe;
 mod settings;
 
-use std::io::{self, IsTerminal};
+use std::io;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use serde::Deserialize;
-use slatemill_crds::{CommonSpec, MapReduceJob, StreamJob};
+use slatemill_crds::AnyJob;
 use slatemill_functions::{Functions, Setup};
 use slatemill_protocol::{LinkError, Place};
 use slatemill_sdk::Registry;
 use slatemill_store::{Durability, Stores};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
+#[doc(hidden)]
+pub use crate::batch::run_batch;
 use crate::link::HttpLink;
+use crate::observe::{Logs, Metrics, Observer};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -31,38 +35,30 @@ enum Error {
         "{0} is missing or not valid; a worker is started by the operator or by `slatemill run --worker-bin`"
     )]
     Variable(&'static str),
+    #[error("{0}: {1}")]
+    Setting(&'static str, String),
     #[error("cannot set up the job's files: {0}")]
     Files(String),
     #[error(transparent)]
     Link(#[from] LinkError),
     #[error(transparent)]
+    Store(#[from] slatemill_store::Error),
+    #[error(transparent)]
     Stream(#[from] slatemill_stream::Error),
-}
-
-#[derive(Deserialize)]
-#[serde(tag = "kind")]
-enum AnyJob {
-    MapReduceJob(Box<MapReduceJob>),
-    StreamJob(Box<StreamJob>),
-}
-
-impl AnyJob {
-    fn common(&self) -> &CommonSpec {
-        match self {
-            Self::MapReduceJob(job) => &job.spec.common,
-            Self::StreamJob(job) => &job.spec.common,
-        }
-    }
 }
 
 /// Runs a worker with the functions in `registry`, until it is told to stop. Call it from `main`, and return its result.
 ///
 /// With the arguments `install PATH` it copies its own binary there instead, which is how it gets into any image.
+/// With `delete-logs` it deletes its job's stored logs, which the operator has it do when the job is deleted.
 pub fn main(registry: Registry) -> ExitCode {
     let result = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
         [command, path] if command == "install" => std::env::current_exe()
             .and_then(|own| std::fs::copy(own, path).map(drop))
             .map_err(|error| Error::Io(format!("cannot copy the worker to {}", path.display()), error)),
+        [command] if command == "delete-logs" => {
+            runtime().and_then(|runtime| runtime.block_on(Logs::delete()))
+        }
         _ => run(registry),
     };
     match result {
@@ -74,45 +70,61 @@ pub fn main(registry: Registry) -> ExitCode {
     }
 }
 
+fn runtime() -> Result<Runtime, Error> {
+    Runtime::new().map_err(|error| Error::Io("cannot start threads".into(), error))
+}
+
 fn run(registry: Registry) -> Result<(), Error> {
-    let place = settings::place()?;
-    let level = if place.local_workers.is_some() { "error" } else { "info,aws=warn" };
-    let filter = EnvFilter::try_from_env("SLATEMILL_LOG").unwrap_or_else(|_| level.into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    // A program that has set up its own logging keeps it.
-    let _ = log.with_ansi(io::stderr().is_terminal()).try_init();
+    let (place, format) = (settings::place()?, settings::log_format()?);
+    format.start(if place.local_workers.is_some() { "error,function=info" } else { "info,aws=warn" });
 
     let scratch = tempfile::tempdir_in(&place.scratch)
         .map_err(|error| Error::Io(format!("cannot make a folder in {}", place.scratch.display()), error))?;
-    let runtime =
-        tokio::runtime::Runtime::new().map_err(|error| Error::Io("cannot start threads".into(), error))?;
+    let runtime = runtime()?;
     let result = runtime.block_on(async {
-        tokio::select! {
-            result = serve(registry, &place, scratch.path()) => result,
+        let metrics = Metrics::default();
+        let link = HttpLink::new(&place, settings::name(&place)?, metrics.coordinator_retries.clone())?;
+        let observer = Observer { format, metrics, logs: Logs::start(&place, &link)? };
+        let result = tokio::select! {
+            result = serve(registry, &place, scratch.path(), link, &observer) => result,
             () = orphaned(&place) => Ok(()),
-        }
+        };
+        observer.logs.flush().await;
+        result
     });
     // A function that hangs cannot be interrupted, so no thread is waited for.
     runtime.shutdown_background();
     result
 }
 
-async fn serve(registry: Registry, place: &Place, scratch: &std::path::Path) -> Result<(), Error> {
+async fn serve(
+    registry: Registry,
+    place: &Place,
+    scratch: &Path,
+    link: HttpLink,
+    observer: &Observer,
+) -> Result<(), Error> {
     let shutdown = on_termination().map_err(|error| Error::Io("cannot handle signals".into(), error))?;
-    let link = HttpLink::new(place, settings::name(place)?)?;
     let Some(job) = shutdown.run_until_cancelled(link.job::<AnyJob>()).await.transpose()? else {
         return Ok(());
     };
+    let link = link.within(job.common().lease_term());
     let settings = settings::settle(place, job.common(), scratch)?;
     tracing::info!(threads = settings.threads, memory = settings.memory, "ready for work");
 
     let durability = if settings.durable { Durability::Synced } else { Durability::Unsynced };
     let stores = Stores::new(tokio::runtime::Handle::current(), durability);
+    if let Some(address) = settings::optional(Place::METRICS)? {
+        tokio::spawn(observer.metrics.clone().serve(address, settings.clone(), stores.clone()));
+    }
     let setup = Setup { scratch, files: &job.common().files, files_from: settings.files.as_deref() };
     let functions = Functions::new(registry, setup).map_err(|error| Error::Files(error.to_string()))?;
+    let functions = functions.with_witnesses(observer.witnesses());
     match job {
-        AnyJob::MapReduceJob(job) => batch::run(&job, &settings, link, stores, functions, shutdown).await?,
-        AnyJob::StreamJob(job) => {
+        AnyJob::Batch(job) => {
+            batch::run(&job, &settings, link, stores, functions, observer, shutdown).await?
+        }
+        AnyJob::Stream(job) => {
             slatemill_stream::run(*job, settings, link, stores, Arc::new(functions), shutdown).await?;
         }
     }

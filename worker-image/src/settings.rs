@@ -1,11 +1,13 @@
 //! A worker's settings, from its environment and the job's `resources`.
 
+use std::fmt::Display;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::str::FromStr;
 
 use slatemill_crds::{CommonSpec, Resources};
 use slatemill_protocol::{Place, Settings, WorkerId};
+use slatemill_telemetry::LogFormat;
 
 use crate::Error;
 
@@ -19,6 +21,16 @@ const LEAST_THREAD_MEMORY: usize = 64 * MIB;
 
 fn variable<T: FromStr>(name: &'static str) -> Result<T, Error> {
     std::env::var(name).ok().and_then(|text| text.parse().ok()).ok_or(Error::Variable(name))
+}
+
+/// A variable that may be unset or empty.
+pub(crate) fn optional<T: FromStr<Err: Display>>(name: &'static str) -> Result<Option<T>, Error> {
+    let text = std::env::var(name).ok().filter(|text| !text.is_empty());
+    text.map(|text| text.parse().map_err(|error: T::Err| Error::Setting(name, error.to_string()))).transpose()
+}
+
+pub(crate) fn log_format() -> Result<LogFormat, Error> {
+    optional(LogFormat::VARIABLE).map(Option::unwrap_or_default)
 }
 
 pub(crate) fn place() -> Result<Place, Error> {

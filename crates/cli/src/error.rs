@@ -12,8 +12,12 @@ pub enum Error {
     /// The job, or the command, failed.
     #[error("{0}")]
     Failed(String),
-    #[error("{0} was stopped before it finished; run it again to resume")]
+    /// Ctrl-C came first. The text says what is left.
+    #[error("{0}")]
     Interrupted(String),
+    /// Whatever reads stdout, such as `head`, has seen enough.
+    #[error("stdout is closed")]
+    Closed,
 }
 
 impl Error {
@@ -32,9 +36,21 @@ impl Error {
 
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(match self {
+            Self::Closed => 0,
             Self::Failed(_) => 1,
             Self::Usage(_) => 2,
             Self::Interrupted(_) => 130,
         })
     }
+}
+
+impl From<slatemill_store::Error> for Error {
+    fn from(error: slatemill_store::Error) -> Self {
+        Self::failed(error)
+    }
+}
+
+/// The error at the bottom of a chain. Those above it mostly name the layers of an HTTP client.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

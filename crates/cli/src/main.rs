@@ -1,27 +1,65 @@
 //! The `slatemill` command. Data goes to stdout; progress and errors go to stderr.
 
+mod cluster;
+mod data;
 mod error;
+mod follow;
 mod jobfile;
+mod logs;
+mod progress;
 mod run;
 mod slates;
+mod status;
+mod submit;
+mod terminal;
+mod ui;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::error::Error;
+use crate::terminal::{Out, say};
 
 /// MapReduce jobs and stateful streams, on a laptop or on Kubernetes.
 #[derive(Parser)]
 #[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    cluster: cluster::Options,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
     /// Run a file's jobs here, with no cluster. Run it again to resume after a kill.
     Run(run::Options),
+    /// Apply a file's jobs to the cluster, show their progress, and exit with their result.
+    Submit(submit::Options),
     /// Validate a job file as the cluster would.
     Check(jobfile::Source),
+    /// List jobs, or show one's progress, errors and counters.
+    Status(status::Options),
+    /// Print what a job's functions wrote to stderr, also after its pods have gone.
+    Logs(logs::Options),
+    /// Copy files and folders to or from the cluster's bucket.
+    Cp(data::CopyOptions),
+    /// Print files of the cluster's bucket, unpacked.
+    Cat(data::CatOptions),
+    /// List files of the cluster's bucket, with their sizes.
+    Ls(data::ListOptions),
     /// Read a StreamJob's slates.
     #[command(subcommand)]
     Slates(slates::Command),
+    /// Serve the dashboard, with your own credentials.
+    Ui(ui::Options),
+    /// Print a shell's completion script.
+    Completion {
+        /// The shell to write it for.
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -29,23 +67,56 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|command| command == run::WORKER_COMMAND) {
         return slatemill_worker::main(slatemill_sdk::Registry::builtin());
     }
-    match execute(Command::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
+    let runtime = tokio::runtime::Runtime::new().map_err(Error::io("cannot start threads"));
+    let result = runtime.and_then(|runtime| {
+        let result = runtime.block_on(execute(arguments()));
+        // A read of stdin, or a copy that another's failure has made pointless, is not waited for.
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(()) | Err(Error::Closed) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("slatemill: {error}");
+            say(format_args!("slatemill: {error}"));
             error.exit_code()
         }
     }
 }
 
-fn execute(command: Command) -> Result<(), Error> {
-    let runtime = || tokio::runtime::Runtime::new().map_err(Error::io("cannot start threads"));
+/// The command as the user types it, for help and hints.
+fn program() -> &'static str {
+    let path = std::env::args_os().next().unwrap_or_default();
+    let is_plugin = Path::new(&path).file_name().is_some_and(|name| name == "kubectl-slatemill");
+    if is_plugin { "kubectl slatemill" } else { "slatemill" }
+}
+
+fn arguments() -> Arguments {
+    let matches = Arguments::command().bin_name(program()).get_matches();
+    Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+async fn execute(Arguments { command, cluster }: Arguments) -> Result<(), Error> {
     match command {
-        Command::Run(options) => runtime()?.block_on(run::run(options)),
+        Command::Run(options) => {
+            cluster.refuse("run uses no cluster; to run there, use submit")?;
+            run::run(options).await
+        }
+        Command::Submit(options) => submit::run(options, &cluster).await,
         Command::Check(source) => {
-            source.load()?.jobs.iter().for_each(|job| eprintln!("{job} is valid"));
+            source.load()?.jobs.iter().for_each(|entry| say(format_args!("{} is valid", entry.job)));
             Ok(())
         }
-        Command::Slates(command) => runtime()?.block_on(slates::run(command)),
+        Command::Status(options) => status::run(options, &cluster).await,
+        Command::Logs(options) => logs::run(options, &cluster).await,
+        Command::Cp(options) => data::copy(options, &cluster).await,
+        Command::Cat(options) => data::cat(options, &cluster).await,
+        Command::Ls(options) => data::list(options, &cluster).await,
+        Command::Slates(command) => slates::run(command, &cluster).await,
+        Command::Ui(options) => ui::run(options, &cluster).await,
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "slatemill", &mut script);
+            Out::print(String::from_utf8_lossy(&script).trim_end())
+        }
     }
 }

@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -19,6 +20,8 @@ use tempfile::TempDir;
 use group::Group;
 pub(crate) use stderr::Reported;
 use stderr::Stderr;
+
+use crate::Witness;
 
 /// The longest that [`Child::exchange`] waits.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(50);
@@ -63,7 +66,12 @@ pub(crate) struct Child {
 }
 
 impl Child {
-    pub(crate) fn spawn(mut command: Command, working: TempDir, ok_exit_codes: Vec<i32>) -> io::Result<Self> {
+    pub(crate) fn spawn(
+        mut command: Command,
+        working: TempDir,
+        ok_exit_codes: Vec<i32>,
+        witness: Arc<dyn Witness>,
+    ) -> io::Result<Self> {
         let (stderr, its_stderr) = io::pipe()?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(its_stderr);
         let mut group = Group::spawn(command)?;
@@ -74,7 +82,7 @@ impl Child {
             #[cfg(target_os = "linux")]
             let _ = rustix::pipe::fcntl_setpipe_size(pipe, READ_BYTES);
         }
-        let stderr = Stderr::follow(stderr)?;
+        let stderr = Stderr::follow(stderr, witness)?;
         let received = vec![0; READ_BYTES];
         Ok(Self {
             group,

@@ -6,12 +6,14 @@
 
 mod batch;
 mod child;
+mod credentials;
 mod folder;
 mod program;
 mod python;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod witness;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -25,9 +27,11 @@ use slatemill_sdk::{Args, Registry, Result};
 
 pub use batch::Task;
 pub use stream::Cancel;
+pub use witness::{Bystander, Subject, Witness};
 
 use crate::folder::Folder;
 use crate::program::Program;
+use crate::witness::Witnessed;
 
 /// How long a child process may spend on one event.
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
@@ -69,12 +73,17 @@ pub fn check(function: &Function, role: Role) -> Result {
 }
 
 /// Builds a job's functions. Building starts no process; dropping a function ends those it has started.
+#[derive(Clone)]
 pub struct Functions {
-    builtin: Registry,
-    own: Registry,
+    builtin: Arc<Registry>,
+    own: Arc<Registry>,
     folder: Arc<Folder>,
     call_deadline: Duration,
+    witnesses: Arc<Witnesses>,
+    step: String,
 }
+
+type Witnesses = dyn Fn(Subject<'_>) -> Arc<dyn Witness> + Send + Sync;
 
 /// Where a function runs.
 enum Host<'a> {
@@ -85,13 +94,34 @@ enum Host<'a> {
 impl Functions {
     /// Writes the job's files. `registry` has the functions that it can name with `rust:`.
     pub fn new(registry: Registry, setup: Setup<'_>) -> Result<Self> {
-        let folder = Arc::new(Folder::create(setup)?);
-        Ok(Self { builtin: Registry::builtin(), own: registry, folder, call_deadline: CALL_DEADLINE })
+        Ok(Self {
+            builtin: Arc::new(Registry::builtin()),
+            own: Arc::new(registry),
+            folder: Arc::new(Folder::create(setup)?),
+            call_deadline: CALL_DEADLINE,
+            witnesses: Arc::new(|_| Arc::new(Bystander)),
+            step: String::new(),
+        })
+    }
+
+    /// Gives each function that is built the witness that `witnesses` has for its subject.
+    #[must_use]
+    pub fn with_witnesses(
+        self,
+        witnesses: impl Fn(Subject<'_>) -> Arc<dyn Witness> + Send + Sync + 'static,
+    ) -> Self {
+        Self { witnesses: Arc::new(witnesses), ..self }
+    }
+
+    /// Builds stream functions whose subject is the step `name`.
+    #[must_use]
+    pub fn of_step(&self, name: &str) -> Self {
+        Self { step: name.into(), ..self.clone() }
     }
 
     /// A map function for one attempt at `task`.
     pub fn mapper(&self, function: &Function, task: &Task) -> Result<Box<dyn Mapper>> {
-        match self.host(function, Role::Map) {
+        match self.host(function, Role::Map, (self.witnesses)(Subject::Attempt(&task.attempt_id))) {
             Host::Worker(registry, name) => registry.build_mapper(name, args(function)),
             Host::Child(program) => Ok(Box::new(batch::ChildMapper::new(program, task))),
         }
@@ -99,7 +129,7 @@ impl Functions {
 
     /// A reduce or combine function for one attempt at `task`.
     pub fn reducer(&self, function: &Function, task: &Task) -> Result<Box<dyn Reducer>> {
-        match self.host(function, Role::Reduce) {
+        match self.host(function, Role::Reduce, (self.witnesses)(Subject::Attempt(&task.attempt_id))) {
             Host::Worker(registry, name) => registry.build_reducer(name, args(function)),
             Host::Child(program) => Ok(Box::new(batch::ChildReducer::new(program, task))),
         }
@@ -107,30 +137,32 @@ impl Functions {
 
     /// A step's map function, for one thread.
     pub fn stream_map(&self, function: &Function, cancel: &Cancel) -> Result<Box<dyn BatchMap>> {
-        match self.host(function, Role::StreamMap) {
-            Host::Worker(registry, name) => registry.build_stream_mapper(name, args(function)),
-            Host::Child(program) => {
-                Ok(Box::new(stream::Supervisor::new(program, cancel, self.call_deadline)))
-            }
-        }
+        let witness = (self.witnesses)(Subject::Step(&self.step));
+        let map: Box<dyn BatchMap> = match self.host(function, Role::StreamMap, witness.clone()) {
+            Host::Worker(registry, name) => registry.build_stream_mapper(name, args(function))?,
+            Host::Child(program) => Box::new(stream::Supervisor::new(program, cancel, self.call_deadline)),
+        };
+        Ok(Box::new(Witnessed(witness, map)))
     }
 
     /// A step's update function, for one thread.
     pub fn stream_update(&self, function: &Function, cancel: &Cancel) -> Result<Box<dyn BatchUpdate>> {
-        match self.host(function, Role::Update) {
-            Host::Worker(registry, name) => registry.build_updater(name, args(function)),
-            Host::Child(program) => {
-                Ok(Box::new(stream::Supervisor::new(program, cancel, self.call_deadline)))
-            }
-        }
+        let witness = (self.witnesses)(Subject::Step(&self.step));
+        let update: Box<dyn BatchUpdate> = match self.host(function, Role::Update, witness.clone()) {
+            Host::Worker(registry, name) => registry.build_updater(name, args(function))?,
+            Host::Child(program) => Box::new(stream::Supervisor::new(program, cancel, self.call_deadline)),
+        };
+        Ok(Box::new(Witnessed(witness, update)))
     }
 
-    fn host<'a>(&'a self, function: &'a Function, role: Role) -> Host<'a> {
+    fn host<'a>(&'a self, function: &'a Function, role: Role, witness: Arc<dyn Witness>) -> Host<'a> {
         match function.form() {
             Form::Builtin(name) => Host::Worker(&self.builtin, name),
             Form::Rust(name) => Host::Worker(&self.own, name),
-            Form::Command(words) => Host::Child(Program::command(function, words, &self.folder)),
-            Form::Python(target) => Host::Child(Program::python(function, target, role, &self.folder)),
+            Form::Command(words) => Host::Child(Program::command(function, words, &self.folder, witness)),
+            Form::Python(target) => {
+                Host::Child(Program::python(function, target, role, &self.folder, witness))
+            }
         }
     }
 }

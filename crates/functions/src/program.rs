@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use slatemill_crds::Function;
 use slatemill_sdk::{Error, Result, quote};
 
-use crate::Role;
 use crate::child::Child;
 use crate::folder::Folder;
 use crate::python::{self, Notes};
+use crate::{Role, Witness};
 
 /// The two ways that a child is spoken to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,11 +37,17 @@ pub(crate) struct Program {
     env: Vec<(String, String)>,
     ok_exit_codes: Vec<i32>,
     folder: Arc<Folder>,
+    witness: Arc<dyn Witness>,
 }
 
 impl Program {
     /// A command gets its `args` as environment variables, as Hadoop Streaming passes its settings.
-    pub(crate) fn command(function: &Function, words: &[String], folder: &Arc<Folder>) -> Self {
+    pub(crate) fn command(
+        function: &Function,
+        words: &[String],
+        folder: &Arc<Folder>,
+        witness: Arc<dyn Witness>,
+    ) -> Self {
         let variable = |(name, value): (&String, &Value)| {
             let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned))
@@ -54,10 +60,17 @@ impl Program {
             env: function.args.iter().map(variable).collect(),
             ok_exit_codes: function.ok_exit_codes().to_vec(),
             folder: Arc::clone(folder),
+            witness,
         }
     }
 
-    pub(crate) fn python(function: &Function, target: &str, role: Role, folder: &Arc<Folder>) -> Self {
+    pub(crate) fn python(
+        function: &Function,
+        target: &str,
+        role: Role,
+        folder: &Arc<Folder>,
+        witness: Arc<dyn Witness>,
+    ) -> Self {
         let (script, role) = python::entry_point(role);
         let arguments = [role, target, &json!(function.args).to_string()].map(OsString::from);
         Self {
@@ -68,6 +81,7 @@ impl Program {
             env: Vec::new(),
             ok_exit_codes: vec![0],
             folder: Arc::clone(folder),
+            witness,
         }
     }
 
@@ -102,7 +116,7 @@ impl Program {
         command.args(notes.as_ref().map(Notes::path));
 
         let first_line = script.as_deref().and_then(first_line);
-        let child = Child::spawn(command, working, self.ok_exit_codes.clone())
+        let child = Child::spawn(command, working, self.ok_exit_codes.clone(), self.witness.clone())
             .map_err(|error| self.explain(error, first_line.as_deref()))?;
         Ok((child, notes))
     }

@@ -69,9 +69,9 @@ impl Desk {
         self.queued.extend(reply.grants);
     }
 
-    /// Fails the attempts that have done nothing for too long, and says whether there were any. Time is counted in
+    /// Fails the attempts that have done nothing for too long, and gives their reports. Time is counted in
     /// patrols, so that a paused process does not use it up, and not at all while the store is in trouble.
-    pub fn patrol(&mut self, period: Duration, store_in_trouble: bool) -> bool {
+    pub fn patrol(&mut self, period: Duration, store_in_trouble: bool) -> &[Report] {
         let filed = self.reports.len();
         for (id, running) in self.running.iter_mut().filter(|_| !store_in_trouble) {
             let activity = running.watch.activity();
@@ -89,7 +89,7 @@ impl Desk {
                 running.stop();
             }
         }
-        self.reports.len() > filed
+        &self.reports[filed..]
     }
 
     /// Whether a thread is stuck in an attempt that was cancelled.

@@ -9,7 +9,7 @@ use slatemill_batch::{Executor, Watch};
 use slatemill_crds::MapReduceJob;
 use slatemill_functions::Functions;
 use slatemill_protocol::batch::{Grant, Reply, Report, Request};
-use slatemill_protocol::{Link, LinkError, Settings};
+use slatemill_protocol::{Blame, Link, LinkError, Settings};
 use slatemill_store::Stores;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
@@ -17,11 +17,24 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::desk::Desk;
+use crate::observe::Observer;
 
 /// How often attempts are checked for a timeout.
 const PATROL: Duration = Duration::from_millis(250);
 /// How long a worker that is leaving waits for its attempts to stop, and again for its last message to be taken.
 const FAREWELL: Duration = Duration::from_secs(3);
+
+/// The loop alone, with no stored logs and no metrics, for the simulation. This is not part of the stable API.
+pub async fn run_batch(
+    job: &MapReduceJob,
+    settings: &Settings,
+    link: impl Link,
+    stores: Stores,
+    functions: Functions,
+    shutdown: CancellationToken,
+) -> Result<(), LinkError> {
+    run(job, settings, link, stores, functions, &Observer::default(), shutdown).await
+}
 
 pub(crate) async fn run(
     job: &MapReduceJob,
@@ -29,6 +42,7 @@ pub(crate) async fn run(
     link: impl Link,
     stores: Stores,
     functions: Functions,
+    observer: &Observer,
     shutdown: CancellationToken,
 ) -> Result<(), LinkError> {
     let executor = Arc::new(Executor::new(job, settings, stores.clone(), functions));
@@ -41,8 +55,11 @@ pub(crate) async fn run(
         while let Some(grant) = desk.next_to_start() {
             let watch = watch(&link, &grant);
             desk.started(&grant, watch.clone());
-            let executor = executor.clone();
-            threads.spawn_blocking(move || attempt(&executor, &grant, &watch));
+            let (executor, observer) = (executor.clone(), observer.clone());
+            threads.spawn_blocking(move || attempt(&executor, &grant, &watch, &observer));
+        }
+        if threads.is_empty() {
+            observer.logs.hasten();
         }
         // The call waits for the coordinator's news. News from this side abandons it for a fresh one.
         let request = Request::Sync(desk.sync(stores.trouble()));
@@ -53,7 +70,13 @@ pub(crate) async fn run(
                 Some(Ok(report)) = threads.join_next() => break desk.finished(report),
                 () = shutdown.cancelled() => break 'working,
                 reply = &mut call => break desk.hear(reply?),
-                _ = patrol.tick() => if desk.patrol(PATROL, stores.trouble().is_some()) { break },
+                _ = patrol.tick() => {
+                    let timed_out = desk.patrol(PATROL, stores.trouble().is_some());
+                    for report in timed_out {
+                        log_failure(report, observer);
+                    }
+                    if !timed_out.is_empty() { break }
+                }
             }
         }
     }
@@ -77,14 +100,37 @@ fn watch(link: &impl Link, grant: &Grant) -> Watch {
     })
 }
 
-fn attempt(executor: &Executor, grant: &Grant, watch: &Watch) -> Report {
+fn attempt(executor: &Executor, grant: &Grant, watch: &Watch, observer: &Observer) -> Report {
     let began = Instant::now();
+    observer.metrics.attempts_running.inc();
     let result = executor.run(grant, watch);
+    observer.metrics.attempts_running.dec();
     let took = began.elapsed();
-    match &result {
-        Ok(_) => tracing::info!(attempt = %grant.id, ?took, "done"),
-        Err(_) if watch.is_cancelled() => tracing::info!(attempt = %grant.id, "stopped"),
-        Err(failure) => tracing::warn!(attempt = %grant.id, "failed: {failure}"),
+    let outcome = match &result {
+        Ok(_) => {
+            tracing::info!(attempt = %grant.id, ?took, "done");
+            "done"
+        }
+        Err(_) if watch.is_cancelled() => {
+            tracing::info!(attempt = %grant.id, "stopped");
+            "stopped"
+        }
+        Err(failure) => {
+            tracing::warn!(attempt = %grant.id, "failed: {failure}");
+            "failed"
+        }
+    };
+    observer.metrics.attempt_ended(grant.id.task.stage, outcome, took);
+    let report = Report { id: grant.id, took, result };
+    // Whoever learns of the failure from status can then read its log at once.
+    if !watch.is_cancelled() && log_failure(&report, observer) {
+        Handle::current().block_on(observer.logs.flush());
     }
-    Report { id: grant.id, took, result }
+    report
+}
+
+/// Keeps the stderr of an attempt that has failed by its own fault, and says whether this one did.
+fn log_failure(report: &Report, observer: &Observer) -> bool {
+    let failure = report.result.as_ref().err().filter(|failure| failure.blame == Blame::Attempt);
+    failure.inspect(|failure| observer.logs.fail(&report.id.to_string(), &failure.message)).is_some()
 }

@@ -21,25 +21,49 @@ pub fn admit<J: Job>(document: &Value) -> Result<J, Vec<Problem>> {
     if !problems.is_empty() {
         return Err(problems);
     }
-    let metadata =
-        document.get("metadata").ok_or_else(|| vec![Problem::new("metadata.name", "is required")])?;
-    let mut job: J = parse(&json!({"metadata": metadata, "spec": spec}))?;
-    let meta = std::mem::take(job.meta_mut());
+    let ObjectMeta { name, generate_name, namespace, .. } = metadata(document)?;
     // With no cluster to draw a suffix, a generated name is its prefix: the next run then finds the same state.
-    let name = meta.name.or(meta.generate_name.map(|prefix| prefix.trim_end_matches(['-', '.']).into()));
-    if !name.as_deref().is_some_and(|name| name.len() <= 253 && matches(NAME, name)) {
-        let rule = "must be up to 253 lower-case letters, digits, '-' and '.', and start and end with a letter or digit";
-        return Err(vec![Problem::new("metadata.name", rule)]);
+    let name = name.or(generate_name.map(|prefix| prefix.trim_end_matches(['-', '.']).into()));
+    if !name.as_deref().is_some_and(is_name) {
+        return Err(vec![Problem::new("metadata.name", NAME_RULE)]);
     }
-    *job.meta_mut() = ObjectMeta { name, namespace: meta.namespace, ..ObjectMeta::default() };
-    Ok(job)
+    parse(&json!({"metadata": ObjectMeta { name, namespace, ..ObjectMeta::default() }, "spec": spec}))
 }
 
+/// The `metadata` of a document of any kind.
+pub fn metadata(document: &Value) -> Result<ObjectMeta, Vec<Problem>> {
+    #[derive(serde::Deserialize)]
+    struct Document {
+        metadata: ObjectMeta,
+    }
+    if document["metadata"].is_null() {
+        return Err(vec![Problem::new("metadata.name", "is required")]);
+    }
+    let Document { metadata } = parse(&without_nulls(&json!({"metadata": document["metadata"]})))?;
+    if metadata.namespace.as_deref().is_some_and(|namespace| !is_name(namespace)) {
+        return Err(vec![Problem::new("metadata.namespace", NAME_RULE)]);
+    }
+    Ok(metadata)
+}
+
+/// Whether `text` can name a job or a namespace, and so is safe in a path.
+pub fn is_name(text: &str) -> bool {
+    text.len() <= 253 && matches(NAME, text)
+}
+
+const NAME_RULE: &str =
+    "must be up to 253 lower-case letters, digits, '-' and '.', and start and end with a letter or digit";
 const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
+/// Refuses a field that `T` does not have.
 pub fn parse<T: DeserializeOwned>(document: &Value) -> Result<T, Vec<Problem>> {
-    serde_path_to_error::deserialize(document)
-        .map_err(|error| vec![Problem::new(error.path().to_string(), error.inner().to_string())])
+    let mut problems = Vec::new();
+    let mut ignored = |path: serde_ignored::Path| {
+        problems.push(Problem::new(path.to_string().replace("?.", ""), "unknown field"));
+    };
+    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(document, &mut ignored))
+        .map_err(|error| vec![Problem::new(error.path().to_string(), error.inner().to_string())])?;
+    if problems.is_empty() { Ok(parsed) } else { Err(problems) }
 }
 
 fn envelope<J: Job>(document: &Value) -> Vec<Problem> {

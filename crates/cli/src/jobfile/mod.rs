@@ -1,19 +1,23 @@
 //! Reading a job file as `kubectl apply` and the operator together would.
 
 mod admission;
+pub mod order;
+mod scalar;
+mod yaml;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use k8s_openapi::api::core::v1::{ConfigMap, EnvVar};
-use kube::{Resource, ResourceExt};
-use serde_json::Value;
-use slatemill_crds::{CommonSpec, Job, MapReduceJob, Problem, StreamJob, yaml};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use slatemill_crds::{AnyJob, Job, MapReduceJob, Problem, StreamJob};
 use slatemill_functions::Role;
 
+pub use self::admission::is_name;
 use crate::error::Error;
+use crate::terminal::say;
 
 /// A job file, and what the command line adds to its jobs.
 #[derive(clap::Args)]
@@ -35,58 +39,37 @@ fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.into(), value.into()))
 }
 
-/// The valid jobs of a file, and the ConfigMaps beside them.
+/// A file whose jobs are valid.
 #[derive(Default)]
 pub struct JobFile {
-    pub jobs: Vec<AnyJob>,
+    /// In the order of `after`.
+    pub jobs: Vec<Entry>,
+    /// The documents that are no jobs, such as a Namespace, a Secret or a ConfigMap.
+    pub others: Vec<Value>,
     pub config_maps: BTreeMap<String, BTreeMap<String, String>>,
 }
 
-pub enum AnyJob {
-    Batch(Box<MapReduceJob>),
-    Stream(Box<StreamJob>),
-}
-
-impl AnyJob {
-    pub fn name(&self) -> String {
-        match self {
-            Self::Batch(job) => job.name_any(),
-            Self::Stream(job) => job.name_any(),
-        }
-    }
-
-    pub fn common(&self) -> &CommonSpec {
-        match self {
-            Self::Batch(job) => job.common(),
-            Self::Stream(job) => job.common(),
-        }
-    }
-
-    pub fn common_mut(&mut self) -> &mut CommonSpec {
-        match self {
-            Self::Batch(job) => job.common_mut(),
-            Self::Stream(job) => job.common_mut(),
-        }
-    }
-}
-
-impl fmt::Display for AnyJob {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind =
-            if matches!(self, Self::Batch(_)) { MapReduceJob::kind(&()) } else { StreamJob::kind(&()) };
-        write!(f, "{kind} {}", self.name())
-    }
+pub struct Entry {
+    /// With its defaults, and a name.
+    pub job: AnyJob,
+    /// As it is written, with what the command line adds.
+    pub document: Value,
 }
 
 impl Source {
     pub fn load(&self) -> Result<JobFile, Error> {
         let name = self.path.display();
-        let documents = yaml::documents(&read_text(&self.path)?)
-            .map_err(|error| Error::Usage(format!("{name}: {error}")))?;
+        let documents =
+            yaml::read(&read_text(&self.path)?).map_err(|error| Error::Usage(format!("{name}: {error}")))?;
+        documents.surprises.iter().for_each(|surprise| say(format_args!("warning: {name}: {surprise}")));
+        let scripts = self.scripts()?;
         let (mut file, mut faults) = (JobFile::default(), Vec::new());
-        for (index, document) in documents.iter().enumerate() {
+        for (index, mut document) in documents.values.into_iter().flat_map(items).enumerate() {
             let title =
                 document["metadata"]["name"].as_str().map_or(format!("document {}", index + 1), String::from);
+            if matches!(document["kind"].as_str(), Some("MapReduceJob" | "StreamJob")) {
+                self.extend(&mut document["spec"], &scripts);
+            }
             if let Err(problems) = file.add(document) {
                 faults.extend(problems.iter().map(|problem| format!("{name}: {title}: {problem}")));
             }
@@ -97,55 +80,82 @@ impl Source {
         if !faults.is_empty() {
             return Err(Error::Usage(faults.join("\n")));
         }
-        for job in &mut file.jobs {
-            self.extend(job.common_mut())?;
-        }
-        Ok(file)
+        Ok(JobFile { jobs: order::sorted(file.jobs).map_err(Error::Usage)?, ..file })
     }
 
-    fn extend(&self, spec: &mut CommonSpec) -> Result<(), Error> {
+    fn scripts(&self) -> Result<BTreeMap<String, String>, Error> {
+        let mut scripts = BTreeMap::new();
         for path in &self.files {
-            let text = read_text(path)?;
-            spec.files.insert(path.file_name().unwrap_or_default().to_string_lossy().into(), text);
-        }
-        for (name, value) in &self.env {
-            let variable = EnvVar { name: name.clone(), value: Some(value.clone()), value_from: None };
-            match spec.env.iter_mut().rfind(|variable| variable.name == *name) {
-                Some(old) => *old = variable,
-                None => spec.env.push(variable),
+            let (name, text) = (path.file_name().unwrap_or_default().to_string_lossy(), read_text(path)?);
+            if scripts.insert(name.to_string(), text.clone()).is_some_and(|other| other != text) {
+                return Err(Error::Usage(format!("--file: two files are called {name}; rename one")));
             }
         }
-        Ok(())
+        Ok(scripts)
+    }
+
+    /// A field of the wrong type is left for admission to name.
+    fn extend(&self, spec: &mut Value, scripts: &BTreeMap<String, String>) {
+        for (name, text) in scripts {
+            if let Some(Value::Object(files)) = field_or(spec, "files", json!({})) {
+                files.insert(name.clone(), text.as_str().into());
+            }
+        }
+        for (name, value) in &self.env {
+            let Some(Value::Array(env)) = field_or(spec, "env", json!([])) else { return };
+            let variable = json!({"name": name, "value": value});
+            match env.iter_mut().rfind(|variable| variable["name"] == *name) {
+                Some(old) => *old = variable,
+                None => env.push(variable),
+            }
+        }
     }
 }
 
+/// A mapping's field, which is set to `default` if it is missing or null.
+fn field_or<'a>(mapping: &'a mut Value, name: &str, default: Value) -> Option<&'a mut Value> {
+    let field = mapping.as_object_mut()?.entry(name).or_insert(Value::Null);
+    if field.is_null() {
+        *field = default;
+    }
+    Some(field)
+}
+
+/// The items of a `List`, as `kubectl get -o yaml` writes one, or else the document itself.
+fn items(document: Value) -> Vec<Value> {
+    let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+    document["items"].as_array().filter(|_| is_list).cloned().unwrap_or_else(|| vec![document])
+}
+
 impl JobFile {
-    fn add(&mut self, document: &Value) -> Result<(), Vec<Problem>> {
+    fn add(&mut self, document: Value) -> Result<(), Vec<Problem>> {
         let field = |name: &str| document[name].as_str().unwrap_or_default();
-        let job = match (field("apiVersion"), field("kind")) {
-            (_, "MapReduceJob") => AnyJob::Batch(admit(document, Role::Map, Role::Reduce)?),
-            (_, "StreamJob") => AnyJob::Stream(admit(document, Role::StreamMap, Role::Update)?),
-            ("v1", "ConfigMap") => {
-                let map: ConfigMap = admission::parse(document)?;
-                self.config_maps.insert(map.name_any(), map.data.unwrap_or_default());
-                return Ok(());
-            }
+        let job: AnyJob = match (field("apiVersion"), field("kind")) {
+            (_, "MapReduceJob") => admit::<MapReduceJob>(&document, Role::Map, Role::Reduce)?.into(),
+            (_, "StreamJob") => admit::<StreamJob>(&document, Role::StreamMap, Role::Update)?.into(),
             (version, kind) if kind.is_empty() || version.starts_with("slatemill") => {
                 return Err(vec![Problem::new("kind", format!("{kind:?} is not MapReduceJob or StreamJob"))]);
             }
-            // A Namespace or a Secret beside a job is the cluster's business.
-            _ => return Ok(()),
+            kind => {
+                admission::metadata(&document)?;
+                if kind == ("v1", "ConfigMap") {
+                    let map: ConfigMap = admission::parse(&document)?;
+                    self.config_maps.insert(map.name_any(), map.data.unwrap_or_default());
+                }
+                self.others.push(document);
+                return Ok(());
+            }
         };
-        if self.jobs.iter().any(|other| other.name() == job.name()) {
+        if self.jobs.iter().any(|other| other.job.name() == job.name()) {
             return Err(vec![Problem::new("metadata.name", "another job in this file has it")]);
         }
-        self.jobs.push(job);
+        self.jobs.push(Entry { job, document });
         Ok(())
     }
 }
 
 /// Checks a job as the API server and the operator would, and its built-ins as a worker would.
-fn admit<J: Job>(document: &Value, map: Role, other: Role) -> Result<Box<J>, Vec<Problem>> {
+fn admit<J: Job>(document: &Value, map: Role, other: Role) -> Result<J, Vec<Problem>> {
     let job: J = admission::admit(document)?;
     let mut problems = job.problems();
     for (field, function) in job.functions() {
@@ -156,7 +166,7 @@ fn admit<J: Job>(document: &Value, map: Role, other: Role) -> Result<Box<J>, Vec
                 .map(|error| Problem::new(field, error.to_string())),
         );
     }
-    if problems.is_empty() { Ok(Box::new(job)) } else { Err(problems) }
+    if problems.is_empty() { Ok(job) } else { Err(problems) }
 }
 
 fn read_text(path: &Path) -> Result<String, Error> {

@@ -6,20 +6,23 @@ use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use slatemill_control::{Happening, Snapshot};
 use slatemill_coordinator::stream::HALTED;
-use slatemill_coordinator::{Cause, Prerequisite, STORE_REFUSED, Surroundings, WORKER_CRASHED};
+use slatemill_coordinator::{
+    BAD_INPUT, Cause, DEADLINE_EXCEEDED, INVALID_SPEC, Prerequisite, STORE_REFUSED, Surroundings,
+    TASK_FAILED, WORKER_CRASHED,
+};
 use slatemill_crds::{CommonStatus, ConditionType, Job, Phase};
 use slatemill_protocol::Place;
 use slatemill_store::Location;
 
 use super::kinds::{Kind, Status};
-use super::progress::Progress;
 use super::state::StateFolder;
 use super::workers::Workers;
 use super::{Run, prepare};
 use crate::error::Error;
+use crate::progress::Progress;
 
 /// The stalls that a cluster waits out until someone mends them. Here that person is watching, so the run ends.
-const NEEDS_A_PERSON: [&str; 4] = [HALTED, STORE_REFUSED, "InvalidSpec", WORKER_CRASHED];
+const NEEDS_A_PERSON: [&str; 4] = [HALTED, STORE_REFUSED, INVALID_SPEC, WORKER_CRASHED];
 
 /// Runs `job`, going on from an earlier run of it unless `afresh`.
 pub(super) async fn run<K: Kind>(
@@ -51,10 +54,10 @@ pub(super) async fn run<K: Kind>(
                 earlier.meta_mut().deletion_timestamp = Some(Timestamp::now().into());
                 driver.drive::<K>(earlier).await?;
             }
+            driver.folder.clear_logs();
             job.meta_mut().uid = Some(uuid::Uuid::new_v4().to_string());
         }
     }
-    listen.inspect(|address| driver.progress.say(&format!("serving http://{address}/v1/")));
     let name = job.name_any();
     let status = driver.drive::<K>(job).await?;
     driver.conclude(&name, status.as_ref(), K::ENDS)
@@ -86,8 +89,9 @@ impl Driver<'_> {
             listen: self.listen,
             local_workers: Some(job.common().workers),
         };
-        let env = prepare::environment(job.common()).map_err(Error::Usage)?;
-        let mut workers = Workers::new(self.run.worker_bin.clone(), place, env);
+        let mut env = prepare::environment(job.common()).map_err(Error::Usage)?;
+        env.insert(Place::LOGS.into(), Location::local(&self.folder.logs())?.to_string());
+        let mut workers = Workers::new(self.run.worker_bin.clone(), place, env, self.run.bars.clone());
         let status = self.supervise::<K>(job, &mut workers).await;
         workers.close().await;
         status
@@ -106,12 +110,13 @@ impl Driver<'_> {
                 happening = actor.next() => match happening.ok_or_else(|| Error::failed("the coordinator stopped"))? {
                     Happening::Changed(snapshot) if is_over(&snapshot) => {
                         if !is_deleted {
+                            self.show::<K>(&job, &snapshot.status);
                             self.publish::<K>(&job, &snapshot.status);
                         }
                         return Ok(snapshot.status);
                     }
                     Happening::Changed(snapshot) => {
-                        self.progress.update(snapshot.status.as_ref(), K::tasks(&snapshot.status));
+                        self.show::<K>(&job, &snapshot.status);
                         wanted = snapshot.demand.workers;
                     }
                     Happening::Notice(_, cause) if is_conclusion(&cause) => {}
@@ -135,6 +140,13 @@ impl Driver<'_> {
         }
     }
 
+    fn show<K: Kind>(&self, job: &K::Job, status: &Status<K>) {
+        self.progress.update(status.as_ref(), K::tasks(status));
+        if let Some(board) = self.run.board.as_ref().filter(|_| job.meta().deletion_timestamp.is_none()) {
+            board.record(job, Some(status));
+        }
+    }
+
     fn waiting(&self, job: &impl Job) -> Option<Cause> {
         let phases = self.run.phases.borrow();
         job.common()
@@ -155,7 +167,7 @@ impl Driver<'_> {
             return Err(Error::Failed(format!("{name}: {}: {}", cause.reason, cause.message)));
         }
         if status.phase == Phase::Suspended && has_end {
-            return Err(Error::Interrupted(name.into()));
+            return Err(super::interrupted(name));
         }
         self.progress.counters(status);
         Ok(())
@@ -177,6 +189,6 @@ fn lasting_stall(status: &CommonStatus) -> Option<&slatemill_crds::Condition> {
 fn is_conclusion(cause: &Cause) -> bool {
     NEEDS_A_PERSON
         .iter()
-        .chain(&["TaskFailed", "BadInput", "DeadlineExceeded"])
+        .chain(&[TASK_FAILED, BAD_INPUT, DEADLINE_EXCEEDED])
         .any(|reason| *reason == cause.reason)
 }

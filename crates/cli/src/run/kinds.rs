@@ -1,13 +1,12 @@
 //! The little in which the two kinds of job differ for a local run.
 
-use serde_json::json;
 use slatemill_coordinator::stream::StreamCoordinator;
 use slatemill_coordinator::{BatchCoordinator, Coordinator};
-use slatemill_crds::batch::Stage;
-use slatemill_crds::{Job, MapReduceJob, MapReduceJobSpec, MapReduceJobStatus, Phase, StreamJob};
+use slatemill_crds::{Job, MapReduceJob, MapReduceJobStatus, Phase, StreamJob};
 use slatemill_store::Location;
 
 use super::prepare;
+use crate::jobfile::order;
 
 pub type Status<K> = <<K as Coordinator>::Job as Job>::Status;
 
@@ -24,12 +23,9 @@ pub trait Kind: Coordinator {
     }
 }
 
-/// Whether two jobs agree on all that decides the result.
+/// Whether two jobs agree on all that decides the result, their data root included.
 pub fn has_same_result(one: &MapReduceJob, other: &MapReduceJob) -> bool {
-    let (one_spec, other_spec) = (json!(one.spec), json!(other.spec));
-    let mut fields = MapReduceJobSpec::IMMUTABLE.iter().chain(&["env"]);
-    one.metadata.annotations == other.metadata.annotations
-        && fields.all(|field| one_spec[field] == other_spec[field])
+    one.metadata.annotations == other.metadata.annotations && order::has_same_result(one, other)
 }
 
 impl Kind for BatchCoordinator {
@@ -43,8 +39,7 @@ impl Kind for BatchCoordinator {
     }
 
     fn tasks(status: &MapReduceJobStatus) -> Option<(u32, u32)> {
-        let (map, reduce) = (&status.tasks[Stage::Map], &status.tasks[Stage::Reduce]);
-        Some((map.done.len() + reduce.done.len(), map.total + reduce.total))
+        Some(crate::progress::tasks(status))
     }
 }
 

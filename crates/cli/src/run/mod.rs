@@ -1,9 +1,9 @@
 //! `slatemill run`: the operator's actor with a file as its status store, and child processes as its workers.
 
 mod driver;
+mod front;
 pub mod kinds;
 mod prepare;
-mod progress;
 mod server;
 pub mod state;
 mod workers;
@@ -17,17 +17,20 @@ use futures::{FutureExt, TryFutureExt};
 use indicatif::MultiProgress;
 use slatemill_coordinator::BatchCoordinator;
 use slatemill_coordinator::stream::StreamCoordinator;
-use slatemill_crds::Phase;
+use slatemill_crds::{AnyJob, Phase};
+use slatemill_dashboard::Board;
 use slatemill_store::Location;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use self::front::Front;
 use self::server::Server;
 use self::state::StateFolder;
 pub use self::workers::WORKER_COMMAND;
 use crate::error::Error;
-use crate::jobfile::{AnyJob, Source};
+use crate::jobfile::{Source, order};
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,7 +45,7 @@ pub struct Options {
     /// How many worker processes each job gets, in place of its `workers`.
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
     workers: Option<u32>,
-    /// Where a StreamJob serves its HTTP routes [default: 127.0.0.1:8080 if it has an http source]
+    /// Where to serve the dashboard and a stream's HTTP routes [default: 127.0.0.1:8080 with an http source]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// Your own worker binary, for `rust` functions.
@@ -56,6 +59,8 @@ struct Run {
     worker_bin: Option<PathBuf>,
     server: Server,
     bars: MultiProgress,
+    /// What the dashboard shows, if there is one.
+    board: Option<Board>,
     /// The phase of each MapReduceJob, for `after`.
     phases: watch::Sender<BTreeMap<String, Phase>>,
     /// Cancelled by Ctrl-C or by a job's failure. Each job then suspends, so that the next run can resume it.
@@ -71,25 +76,27 @@ pub async fn run(options: Options) -> Result<(), Error> {
         options.state.clone().unwrap_or_else(|| root.as_path().unwrap_or(".".as_ref()).join(".slatemill"));
     let jobs = prepare::jobs(&options, &root)?;
     let phases = prepare::prerequisites(&jobs, &home)?;
-    let listener = prepare::listener(&jobs, options.listen)?;
     let folders: Vec<_> =
         jobs.iter().map(|job| StateFolder::lock(&home, &job.name())).collect::<Result<_, _>>()?;
     let done = jobs
         .iter()
         .zip(&folders)
         .map(|(job, folder)| matches!(job, AnyJob::Batch(job) if folder.has_done(job)));
-    let afresh = prepare::afresh(&jobs, &Vec::from_iter(done));
+    let afresh = order::afresh(&jobs, &Vec::from_iter(done));
+    let board = Board::default();
+    let front = Front::open(&jobs, options.listen, &board).await?;
 
     let run = Run {
         root,
         worker_bin: options.worker_bin,
         server: Server::start().await?,
         bars: MultiProgress::new(),
+        board: front.is_some().then_some(board),
         phases: watch::Sender::new(phases),
         stop: CancellationToken::new(),
     };
     let drivers = jobs.into_iter().zip(folders).zip(afresh).map(|((job, folder), afresh)| {
-        let listen = listener.as_ref().filter(|(name, _)| *name == job.name()).map(|(_, address)| *address);
+        let listen = front.as_ref().and_then(|front| front.worker_address(&job.name()));
         let driver = match job {
             AnyJob::Batch(job) => {
                 driver::run::<BatchCoordinator>(&run, *job, folder, afresh, listen).boxed_local()
@@ -104,6 +111,9 @@ pub async fn run(options: Options) -> Result<(), Error> {
         results = join_all(drivers) => results,
         error = interruptions(&run) => return Err(error),
     };
+    if let Some(front) = front {
+        front.close().await;
+    }
     // The jobs that a failure stopped are not the news.
     results.sort_by_key(|result| matches!(result, Err(Error::Interrupted(_))));
     results.into_iter().collect()
@@ -125,8 +135,12 @@ async fn interruptions(run: &Run) -> Error {
     };
     let mut next = async || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
     next().await;
-    run.bars.suspend(|| eprintln!("stopping, and keeping the progress; press Ctrl-C again to stop at once"));
+    run.bars.suspend(|| say("stopping, and keeping the progress; press Ctrl-C again to stop at once"));
     run.stop.cancel();
     next().await;
-    Error::Interrupted("the run".into())
+    interrupted("the run")
+}
+
+fn interrupted(what: &str) -> Error {
+    Error::Interrupted(format!("{what} was stopped before it finished; run it again to resume"))
 }

@@ -1,25 +1,23 @@
 //! What a cluster would supply to a job, supplied from the job file and the command line instead.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::EnvVar;
 use kube::ResourceExt;
 use regex::{Captures, Regex};
-use slatemill_crds::stream::Http;
-use slatemill_crds::{CommonSpec, Form, Job, MapReduceJob, Phase};
+use slatemill_crds::{AnyJob, CommonSpec, Form, Job, MapReduceJob, Phase};
 use slatemill_store::Location;
 
 use super::Options;
 use super::state::{self, ROOT_ANNOTATION};
 use crate::error::Error;
-use crate::jobfile::AnyJob;
 
 /// The file's jobs, ready to run here.
 pub fn jobs(options: &Options, root: &Location) -> Result<Vec<AnyJob>, Error> {
-    let mut file = options.source.load()?;
-    for job in &mut file.jobs {
+    let file = options.source.load()?;
+    let mut jobs = Vec::from_iter(file.jobs.into_iter().map(|entry| entry.job));
+    for job in &mut jobs {
         let (title, prepared) = (
             job.to_string(),
             match job {
@@ -29,7 +27,7 @@ pub fn jobs(options: &Options, root: &Location) -> Result<Vec<AnyJob>, Error> {
         );
         prepared.map_err(|cause| Error::Usage(format!("{title}: {cause}")))?;
     }
-    Ok(file.jobs)
+    Ok(jobs)
 }
 
 fn prepare(
@@ -114,44 +112,5 @@ pub fn prerequisites(jobs: &[AnyJob], home: &Path) -> Result<BTreeMap<String, Ph
             phases.insert(name.clone(), Phase::Succeeded);
         }
     }
-    let mut blocked: Vec<_> = jobs.iter().collect();
-    while let Some(free) =
-        blocked.iter().position(|job| !blocked.iter().any(|other| job.common().after.contains(&other.name())))
-    {
-        blocked.swap_remove(free);
-    }
-    match blocked.first() {
-        Some(job) => {
-            Err(Error::Usage(format!("{job}: spec.after: the jobs wait for each other in a circle")))
-        }
-        None => Ok(phases),
-    }
-}
-
-/// Which batch jobs must not go on from an earlier run, given which are `done`: all, if the file ran to its end, and
-/// otherwise those that come after a job that is to run, since they may have read its earlier output.
-pub fn afresh(jobs: &[AnyJob], done: &[bool]) -> Vec<bool> {
-    let mut afresh = vec![done.iter().all(|done| *done); jobs.len()];
-    // The longest chain of `after` has no more links than there are jobs.
-    for _ in jobs {
-        for (index, job) in jobs.iter().enumerate().filter(|(_, job)| matches!(job, AnyJob::Batch(_))) {
-            let is_to_run = |other: usize| afresh[other] || !done[other];
-            afresh[index] |= (0..jobs.len())
-                .any(|other| job.common().after.contains(&jobs[other].name()) && is_to_run(other));
-        }
-    }
-    afresh
-}
-
-/// The stream that serves HTTP, and where. There is one address, so it goes to the first that takes posts.
-pub fn listener(jobs: &[AnyJob], given: Option<SocketAddr>) -> Result<Option<(String, SocketAddr)>, Error> {
-    let streams =
-        || jobs.iter().filter_map(|job| if let AnyJob::Stream(job) = job { Some(job) } else { None });
-    let posted = streams().find(|job| job.spec.sources.iter().any(|source| source.http.is_some()));
-    let Some(address) = given.or(posted.map(|_| (Ipv4Addr::LOCALHOST, Http::PORT).into())) else {
-        return Ok(None);
-    };
-    let job =
-        posted.or(streams().next()).ok_or_else(|| Error::usage("--listen needs a StreamJob in the file"))?;
-    Ok(Some((job.name_any(), address)))
+    Ok(phases)
 }

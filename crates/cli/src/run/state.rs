@@ -59,6 +59,15 @@ impl StateFolder {
         self.path.join(uid)
     }
 
+    pub fn logs(&self) -> PathBuf {
+        logs(&self.path)
+    }
+
+    /// Forgets what an earlier job of this name wrote.
+    pub fn clear_logs(&self) {
+        let _ = fs::remove_dir_all(self.logs());
+    }
+
     /// An empty folder for workers' scratch, which goes when it is dropped.
     pub fn scratch(&self) -> Result<tempfile::TempDir, Error> {
         // What is there was left by a run that was killed, whose workers may not be quite gone.
@@ -72,6 +81,11 @@ impl StateFolder {
     pub fn store<J: Job>(&self, job: J) -> FileStore<J> {
         FileStore { path: self.path.join(RESOURCE), job }
     }
+}
+
+/// Where the functions' stderr is kept, in a job's folder.
+pub fn logs(folder: &Path) -> PathBuf {
+    folder.join("logs")
 }
 
 /// The job of this kind that was last run from the folder, if any.

@@ -1,20 +1,24 @@
 //! A job's worker processes, treated as the operator treats pods.
 
 use std::collections::BTreeMap;
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use indicatif::MultiProgress;
 use rustix::process::{Pid, Signal, kill_process};
 use slatemill_coordinator::Loss;
 use slatemill_protocol::{Place, WorkerId};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::error::Error;
+use crate::terminal::{LINE_BYTES, plain};
 
 /// The argument that makes this binary a worker.
 pub const WORKER_COMMAND: &str = "worker";
@@ -33,12 +37,18 @@ pub struct Workers {
     listener: Option<WorkerId>,
     processes: JoinSet<(WorkerId, Loss)>,
     over: CancellationToken,
+    bars: MultiProgress,
 }
 
 impl Workers {
-    pub fn new(program: Option<PathBuf>, place: Place, env: BTreeMap<String, String>) -> Self {
+    pub fn new(
+        program: Option<PathBuf>,
+        place: Place,
+        env: BTreeMap<String, String>,
+        bars: MultiProgress,
+    ) -> Self {
         let (processes, over) = Default::default();
-        Self { program, place, env, kept: Vec::new(), listener: None, processes, over }
+        Self { program, place, env, kept: Vec::new(), listener: None, processes, over, bars }
     }
 
     /// Starts and stops workers so that there are `wanted`, and gives how many there now are.
@@ -80,12 +90,14 @@ impl Workers {
             None => std::env::current_exe(),
         };
         let program = program.map_err(Error::io("cannot find the worker"))?;
-        let child = Command::new(&program)
+        let output = || if io::stderr().is_terminal() { Stdio::piped() } else { io::stderr().into() };
+        let mut child = Command::new(&program)
             .args(self.program.is_none().then_some(WORKER_COMMAND))
             .envs(&self.env)
             .env(Place::VARIABLE, serde_json::json!(place).to_string())
             .stdin(Stdio::piped())
-            .stdout(std::io::stderr())
+            .stdout(output())
+            .stderr(output())
             // Ctrl-C is for the run, which needs its workers for a last checkpoint.
             .process_group(0)
             .kill_on_drop(true)
@@ -100,8 +112,28 @@ impl Workers {
         }
         self.kept.push((id.clone(), dismissed.clone().drop_guard()));
         let over = self.over.clone();
-        self.processes.spawn(async move { (id, supervise(child, dismissed, over).await) });
+        let bars = self.bars.clone();
+        let (stdout, stderr) = (relay(child.stdout.take(), bars.clone()), relay(child.stderr.take(), bars));
+        let relays = tokio::spawn(futures::future::join(stdout, stderr));
+        self.processes.spawn(async move {
+            let loss = supervise(child, dismissed, over).await;
+            // A process that the worker left behind may hold the pipes open.
+            let _ = timeout(LAST_GRACE, relays).await;
+            (id, loss)
+        });
         Ok(())
+    }
+}
+
+/// Shows a worker's output on the terminal: above the bars, and as plain text, since much of it is its functions'.
+async fn relay(pipe: Option<impl AsyncRead + Unpin>, bars: MultiProgress) {
+    let Some(mut pipe) = pipe.map(BufReader::new) else { return };
+    let mut lines = Vec::new();
+    while let Ok(1..) = (&mut pipe).take(LINE_BYTES).read_until(b'\n', &mut lines).await {
+        if !pipe.buffer().contains(&b'\n') || lines.len() as u64 >= LINE_BYTES {
+            let text = plain(&std::mem::take(&mut lines));
+            let _ = bars.suspend(|| writeln!(io::stderr(), "{}", text.strip_suffix('\n').unwrap_or(&text)));
+        }
     }
 }
 

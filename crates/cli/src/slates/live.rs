@@ -1,130 +1,114 @@
 //! Slates from a running job's workers, through a port-forward: the caller's own RBAC guards them.
 
-use std::io;
-use std::net::Ipv4Addr;
-
-use k8s_openapi::api::core::v1::{Pod, Secret};
-use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
-use reqwest::{RequestBuilder, StatusCode, Url};
+use axum::http::StatusCode;
+use kube::ResourceExt;
+use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
+use slatemill_coordinator::JOB_UID_LABEL;
 use slatemill_crds::StreamJob;
 use slatemill_crds::stream::Http;
-use tokio::net::TcpListener;
 
+use super::Visit;
+use crate::cluster::{Cluster, Tunnel};
 use crate::error::Error;
 
+const PAGE_SLATES: usize = 1000;
+
 pub struct Live {
-    client: reqwest::Client,
-    base: Url,
+    tunnel: Tunnel,
     token: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Page {
-    slates: Vec<Entry>,
+pub struct Page {
+    pub slates: Vec<Entry>,
     next: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
-    key: String,
-    value: Box<RawValue>,
+pub struct Entry {
+    pub key: String,
+    pub value: Box<RawValue>,
+}
+
+impl Page {
+    pub fn path(step: &str, prefix: &str, limit: usize) -> String {
+        format!("/v1/slates/{}?limit={limit}&prefix={}", escaped(step), escaped(prefix))
+    }
+
+    /// Reads a worker's answer to a request for [`path`](Self::path).
+    pub fn read(status: StatusCode, body: &[u8]) -> Result<Self, Error> {
+        if !status.is_success() {
+            return Err(refusal(status, body));
+        }
+        serde_json::from_slice(body).map_err(Error::failed)
+    }
 }
 
 impl Live {
-    pub async fn connect(name: &str, namespace: Option<&str>) -> Result<Self, Error> {
-        let client = Client::try_default().await.map_err(Error::failed)?;
-        let namespace = namespace.unwrap_or(client.default_namespace()).to_owned();
-        let job = Api::<StreamJob>::namespaced(client.clone(), &namespace)
-            .get_opt(name)
-            .await
-            .map_err(Error::failed)?;
-        let job = job
-            .ok_or_else(|| Error::Usage(format!("there is no StreamJob {name} in namespace {namespace}")))?;
-
-        let pods = Api::<Pod>::namespaced(client.clone(), &namespace);
-        let selector = format!("{}={}", slatemill_coordinator::JOB_UID_LABEL, job.uid().unwrap_or_default());
-        let running = ListParams::default().labels(&selector).fields("status.phase=Running");
-        let running = pods.list_metadata(&running).await.map_err(Error::failed)?;
-        let pod = running.iter().find(|pod| pod.metadata.deletion_timestamp.is_none()).ok_or_else(|| {
-            Error::Failed(format!(
-                "{name} has no running worker; read its checkpoint with --state s3://BUCKET/{}",
-                job.state_path()
-            ))
-        })?;
-        let token = match &job.spec.http.read_token_secret {
-            Some(secret) => {
-                Api::<Secret>::namespaced(client, &namespace).get(secret).await.map_err(Error::failed)?.data
-            }
-            None => None,
+    /// `None` if no worker answers: there is none, or it is starting or stopping.
+    pub async fn connect(cluster: &Cluster, job: &StreamJob) -> Result<Option<Self>, Error> {
+        let pods =
+            cluster.running_pods(&format!("{JOB_UID_LABEL}={}", job.uid().unwrap_or_default())).await?;
+        let leases = || job.status.iter().flat_map(|status| &status.leases);
+        let Some(pod) = pods.iter().find(|pod| leases().any(|lease| lease.holder == pod.name_any())) else {
+            return Ok(None);
         };
-        let token = token
-            .and_then(|mut data| data.remove("token"))
-            .map(|token| String::from_utf8_lossy(&token.0).trim().into());
-
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(Error::failed)?;
-        let base = format!("http://{}/v1/slates", listener.local_addr().map_err(Error::failed)?);
-        let mut forwarder = pods.portforward(&pod.name_any(), &[Http::PORT]).await.map_err(Error::failed)?;
-        let mut remote =
-            forwarder.take_stream(Http::PORT).ok_or_else(|| Error::failed("the port was not forwarded"))?;
-        // One connection is all that the client below needs, and all that the port lets through.
-        tokio::spawn(async move {
-            let (mut local, _) = listener.accept().await?;
-            drop(listener);
-            tokio::io::copy_bidirectional(&mut local, &mut remote).await.inspect(|_| forwarder.abort())
-        });
-        let client = reqwest::Client::builder().no_proxy().build().map_err(Error::failed)?;
-        Ok(Self { client, base: base.parse().map_err(Error::failed)?, token })
-    }
-
-    pub async fn get(&self, step: &str, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        let response = self.request(&[step, key]).send().await.map_err(Error::failed)?;
-        if response.status() == StatusCode::NOT_FOUND {
+        let mut tunnel = cluster.tunnel(&pod.name_any(), Http::PORT).await?;
+        if tunnel.get("/healthz", None).await.is_err() {
             return Ok(None);
         }
-        body(response).await.map(|slate| Some(slate.trim_ascii_end().into()))
+        let token = match &job.spec.http.read_token_secret {
+            Some(secret) => cluster.secret(secret).await?.remove("token"),
+            None => None,
+        };
+        Ok(Some(Self { tunnel, token }))
     }
 
-    pub async fn for_each(
-        &self,
+    pub async fn get(&mut self, step: &str, key: &str) -> Result<Vec<u8>, Error> {
+        let path = format!("/v1/slates/{}/{}", escaped(step), escaped(key));
+        match self.tunnel.get(&path, self.token.as_deref()).await? {
+            (StatusCode::OK, slate) => Ok(slate.trim_ascii_end().into()),
+            // The worker's words tell a missing slate from a missing step.
+            (status, body) => Err(refusal(status, &body)),
+        }
+    }
+
+    pub(super) async fn for_each(
+        &mut self,
         step: &str,
-        mut each: impl FnMut(&str, &[u8]) -> io::Result<()>,
+        prefix: &str,
+        mut visit: impl Visit,
     ) -> Result<(), Error> {
-        let mut after = None;
+        let first = Page::path(step, prefix, PAGE_SLATES);
+        let mut path = first.clone();
         loop {
-            let request =
-                self.request(&[step]).query(&[("limit", Some("1000")), ("after", after.as_deref())]);
-            let page = body(request.send().await.map_err(Error::failed)?).await?;
-            let page: Page = serde_json::from_slice(&page).map_err(Error::failed)?;
-            page.slates
-                .iter()
-                .try_for_each(|slate| each(&slate.key, slate.value.get().as_bytes()))
-                .map_err(Error::failed)?;
-            after = page.next;
-            if after.is_none() {
-                return Ok(());
+            let Page { slates, next } = self.page(&path).await?;
+            for slate in slates {
+                if visit(&slate.key, slate.value.get().as_bytes())?.is_break() {
+                    return Ok(());
+                }
             }
+            let Some(next) = next else { return Ok(()) };
+            path = format!("{first}&after={}", escaped(&next));
         }
     }
 
-    fn request(&self, path: &[&str]) -> RequestBuilder {
-        let mut url = self.base.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.extend(path);
-        }
-        self.token.iter().fold(self.client.get(url), RequestBuilder::bearer_auth)
+    async fn page(&mut self, path: &str) -> Result<Page, Error> {
+        let (status, body) = self.tunnel.get(path, self.token.as_deref()).await?;
+        Page::read(status, &body)
     }
 }
 
-async fn body(response: reqwest::Response) -> Result<Vec<u8>, Error> {
-    let (status, body) = (response.status(), response.bytes().await.map_err(Error::failed)?);
-    if !status.is_success() {
-        return Err(Error::Failed(format!(
-            "the worker answered {status}: {}",
-            String::from_utf8_lossy(&body).trim()
-        )));
-    }
-    Ok(body.into())
+fn escaped(text: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(text, NON_ALPHANUMERIC)
+}
+
+fn refusal(status: StatusCode, body: &[u8]) -> Error {
+    let answer: Value = serde_json::from_slice(body).unwrap_or_default();
+    answer["error"]
+        .as_str()
+        .map_or_else(|| Error::Failed(format!("the worker answered {status}")), Error::failed)
 }

@@ -1,11 +1,18 @@
 //! `slatemill slates`: a stream's slates, from its workers or from its newest checkpoint.
 
-mod live;
+pub mod live;
 mod stored;
 
-use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
 
+use slatemill_crds::AnyJob;
+use slatemill_stream::Snapshot;
+use tokio::task::block_in_place;
+
+use self::live::Live;
+use crate::cluster::{self, Cluster, JobKind, JobName};
 use crate::error::Error;
+use crate::terminal::Out;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -29,73 +36,92 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Origin {
-    /// Read live slates from this StreamJob on the cluster.
+    /// Read this StreamJob on the cluster: its live slates or, while it has no pods, its checkpoint.
     #[arg(long, required_unless_present = "state", conflicts_with = "state")]
-    job: Option<String>,
-    /// The job's namespace [default: the kubeconfig's]
-    #[arg(short, long, conflicts_with = "state")]
-    namespace: Option<String>,
+    job: Option<JobName>,
     /// Read the newest checkpoint: from a job's `state.path` (a folder or s3://), or a local run's state folder.
     #[arg(long, value_name = "DIR")]
     state: Option<String>,
 }
 
-pub async fn run(command: Command) -> Result<(), Error> {
+pub async fn run(command: Command, flags: &cluster::Options) -> Result<(), Error> {
     let (Command::Get { from, .. } | Command::Dump { from, .. }) = &command;
-    let reader = match &from.job {
-        Some(job) => Reader::Live(live::Live::connect(job, from.namespace.as_deref()).await?),
-        None => Reader::Stored(stored::open(from.state.as_deref().unwrap_or_default()).await?),
+    let mut reader = match &from.job {
+        Some(job) => Reader::of_job(&flags.connect().await?, job).await?,
+        None => {
+            flags.refuse("--state uses no cluster; to read a job there, give --job")?;
+            Reader::Stored(stored::in_folder(from.state.as_deref().unwrap_or_default()).await?)
+        }
     };
-    let mut out = Printer { out: BufWriter::new(io::stdout()), closed: false };
-    let printed = match (&command, &reader) {
-        (Command::Get { step, key, .. }, _) => {
-            let slate = match &reader {
-                Reader::Live(live) => live.get(step, key).await?,
-                Reader::Stored(stored) => {
-                    tokio::task::block_in_place(|| stored.get(step, key)).map_err(Error::failed)?
-                }
+    let mut out = Out::open();
+    match &command {
+        Command::Get { step, key, .. } => out.line(&reader.get(step, key).await?)?,
+        Command::Dump { step, .. } => {
+            let mut line = Vec::new();
+            let print = |key: &str, slate: &[u8]| {
+                line.clear();
+                slatemill_sdk::stream::write_key(key, &mut line);
+                line.push(b'\t');
+                line.extend(slate);
+                out.line(&line).map(ControlFlow::Continue)
             };
-            let slate =
-                slate.ok_or_else(|| Error::Failed(format!("step {step} has no slate for {key:?}")))?;
-            out.line(&[&slate]).map_err(Error::failed)
+            reader.for_each(step, "", print).await?;
         }
-        (Command::Dump { step, .. }, Reader::Live(live)) => {
-            live.for_each(step, |key, slate| out.pair(key, slate)).await
-        }
-        (Command::Dump { step, .. }, Reader::Stored(stored)) => {
-            tokio::task::block_in_place(|| stored.for_each(step, |key, slate| out.pair(key, slate)))
-                .map_err(Error::failed)
-        }
-    };
-    let printed = printed.and_then(|()| out.watch(BufWriter::flush).map_err(Error::failed));
-    if out.closed { Ok(()) } else { printed }
+    }
+    out.flush()
 }
 
-enum Reader {
-    Live(live::Live),
-    Stored(slatemill_stream::Snapshot),
+pub enum Reader {
+    Live(Live),
+    Stored(Snapshot),
 }
 
-/// Stdout, which may be a pipe to a program such as `head` that has seen enough.
-struct Printer {
-    out: BufWriter<io::Stdout>,
-    closed: bool,
-}
-
-impl Printer {
-    fn pair(&mut self, key: &str, slate: &[u8]) -> io::Result<()> {
-        // A key that would break the line is written as a JSON string.
-        let quoted = key.contains(['\t', '\n', '\r']).then(|| serde_json::json!(key).to_string());
-        self.line(&[quoted.as_deref().unwrap_or(key).as_bytes(), b"\t", slate])
+impl Reader {
+    pub async fn of_job(cluster: &Cluster, name: &JobName) -> Result<Self, Error> {
+        let name = JobName { kind: name.kind.or(Some(JobKind::Stream)), name: name.name.clone() };
+        let AnyJob::Stream(job) = cluster.find(&name).await?.job else {
+            return Err(Error::Usage(format!("{name} has no slates; only a StreamJob does")));
+        };
+        match Live::connect(cluster, &job).await? {
+            Some(live) => Ok(Self::Live(live)),
+            None => stored::of_job(cluster, *job).await.map(Self::Stored),
+        }
     }
 
-    fn line(&mut self, parts: &[&[u8]]) -> io::Result<()> {
-        self.watch(|out| {
-            parts.iter().try_for_each(|part| out.write_all(part)).and_then(|()| out.write_all(b"\n"))
-        })
+    /// The first `limit` slates whose keys start with `prefix`, each with its JSON.
+    pub async fn page(
+        &mut self,
+        step: &str,
+        prefix: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, String)>, Error> {
+        let mut page = Vec::new();
+        let take = |key: &str, slate: &[u8]| {
+            page.push((key.into(), String::from_utf8_lossy(slate).into()));
+            Ok(if page.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        };
+        self.for_each(step, prefix, take).await?;
+        Ok(page)
     }
 
-    fn watch(&mut self, write: impl FnOnce(&mut BufWriter<io::Stdout>) -> io::Result<()>) -> io::Result<()> {
-        write(&mut self.out).inspect_err(|error| self.closed = error.kind() == io::ErrorKind::BrokenPipe)
+    async fn get(&mut self, step: &str, key: &str) -> Result<Vec<u8>, Error> {
+        match self {
+            Self::Live(live) => live.get(step, key).await,
+            Self::Stored(snapshot) => block_in_place(|| snapshot.get(step, key))?
+                .ok_or_else(|| Error::Failed(format!("step {step} has no slate for {key:?}"))),
+        }
+    }
+
+    /// Visits the slates whose keys start with `prefix`, in key order.
+    async fn for_each(&mut self, step: &str, prefix: &str, visit: impl Visit) -> Result<(), Error> {
+        match self {
+            Self::Live(live) => live.for_each(step, prefix, visit).await,
+            Self::Stored(snapshot) => block_in_place(|| stored::for_each(snapshot, step, prefix, visit)),
+        }
     }
 }
+
+/// Takes a key and its slate's JSON, and says whether it wants more.
+trait Visit: FnMut(&str, &[u8]) -> Result<ControlFlow<()>, Error> {}
+
+impl<F: FnMut(&str, &[u8]) -> Result<ControlFlow<()>, Error>> Visit for F {}

@@ -1,5 +1,7 @@
 //! Slates from a checkpoint, with no job running.
 
+use std::io;
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use kube::ResourceExt;
@@ -7,11 +9,46 @@ use slatemill_crds::StreamJob;
 use slatemill_store::{Durability, Location, Stores};
 use slatemill_stream::Snapshot;
 
+use super::Visit;
+use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::run::state::{self, ROOT_ANNOTATION};
 use crate::run::{kinds, locate};
 
-pub async fn open(folder: &str) -> Result<Snapshot, Error> {
+/// The newest checkpoint of a job on the cluster.
+pub async fn of_job(cluster: &Cluster, mut job: StreamJob) -> Result<Snapshot, Error> {
+    let bucket = cluster.bucket(Some(&job.clone().into())).await?;
+    // Only a pod has these values, and this process's own would lead to another folder.
+    job.spec.common.env.retain(|variable| variable.value_from.is_none());
+    let place = kinds::state_of(&job, &bucket.root()?).map_err(Error::Failed)?;
+    if place.as_path().is_some() {
+        return Err(Error::Failed(format!(
+            "the job has no running worker, and {place} is on its pods' volume"
+        )));
+    }
+    Ok(Snapshot::newest(&bucket.stores, &place).await?)
+}
+
+pub(super) fn for_each(
+    snapshot: &Snapshot,
+    step: &str,
+    prefix: &str,
+    mut visit: impl Visit,
+) -> Result<(), Error> {
+    let mut stopped = None;
+    let walked = snapshot.for_each(step, |key, slate| {
+        stopped = match key.starts_with(prefix).then(|| visit(key, slate)) {
+            None if key < prefix => return Ok(()),
+            Some(Ok(ControlFlow::Continue(()))) => return Ok(()),
+            visited => Some(visited.transpose().map(drop)),
+        };
+        Err(io::ErrorKind::Other.into())
+    });
+    stopped.unwrap_or(walked.map_err(Error::failed))
+}
+
+/// The newest checkpoint in a job's `state.path`, or of the stream that was run from a state folder.
+pub async fn in_folder(folder: &str) -> Result<Snapshot, Error> {
     let mut place = locate(folder)?;
     if let Some(job) = place.as_path().map(local_stream).transpose()?.flatten() {
         let root = job.annotations().get(ROOT_ANNOTATION).map(String::as_str).unwrap_or_default();

@@ -1,13 +1,15 @@
-//! A child's stderr: passed on to the worker's own, less the `reporter:` lines, with its end kept.
+//! A child's stderr: passed on to its witness, less the `reporter:` lines, with its end kept.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
+use std::io::{self, BufRead, BufReader, PipeReader, Read};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use slatemill_sdk::Counters;
+
+use crate::{Witness, credentials};
 
 /// Enough for a traceback, and small enough for a job's status.
 const TAIL_BYTES: usize = 1500;
@@ -34,12 +36,12 @@ pub(super) struct Stderr {
 }
 
 impl Stderr {
-    pub(super) fn follow(pipe: PipeReader) -> io::Result<Self> {
+    pub(super) fn follow(pipe: PipeReader, witness: Arc<dyn Witness>) -> io::Result<Self> {
         let heard = Arc::new(Mutex::default());
         let (alive, reading) = mpsc::channel();
         let shared = Arc::clone(&heard);
         std::thread::Builder::new().name("function-stderr".to_owned()).spawn(move || {
-            forward(pipe, &shared);
+            forward(pipe, &shared, &*witness);
             drop(alive);
         })?;
         Ok(Self { heard, reading })
@@ -61,12 +63,13 @@ impl Stderr {
     }
 }
 
-fn forward(pipe: PipeReader, heard: &Mutex<Heard>) {
+fn forward(pipe: PipeReader, heard: &Mutex<Heard>, witness: &dyn Witness) {
     let mut pipe = BufReader::with_capacity(LINE_BYTES, pipe);
     let mut log = Vec::new();
     loop {
         let start = log.len();
         let Ok(1..) = pipe.by_ref().take(LINE_BYTES as u64).read_until(b'\n', &mut log) else { return };
+        credentials::mask(&mut log, start);
         if let Some(report) = Report::parse(&log[start..]) {
             let mut heard = heard.lock();
             let reported = heard.reported.get_or_insert_default();
@@ -76,10 +79,9 @@ fn forward(pipe: PipeReader, heard: &Mutex<Heard>) {
             log.truncate(start);
         }
         // Whole lines go out together, so that those of children running side by side do not mix.
-        if !pipe.buffer().contains(&b'\n') || log.len() >= LINE_BYTES {
+        if !log.is_empty() && (!pipe.buffer().contains(&b'\n') || log.len() >= LINE_BYTES) {
             heard.lock().keep(&log);
-            // A worker whose own stderr is gone has nowhere to say so, and the function can still succeed.
-            let _ = io::stderr().write_all(&log);
+            witness.stderr(&log);
             log.clear();
         }
     }

@@ -46,7 +46,7 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> R
 pub(super) fn apply(line: &[u8], call: usize, batch: &mut Batch<'_>) -> serde_json::Result<ControlFlow<()>> {
     let answer: Answer = serde_json::from_slice(line)?;
     if let Some(message) = answer.error {
-        return Ok(batch.out.fail(call as u32, message));
+        return Ok(batch.out.fail(call as u32, crate::credentials::masked(message)));
     }
     Ok(batch.out.call(call as u32, &batch.events[call], |ctx| {
         answer.emit_and_count(ctx)?;

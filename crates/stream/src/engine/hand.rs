@@ -61,6 +61,7 @@ impl Hand {
         let on_failure = if plan.spec.on_error == OnError::Stop { OnFailure::Stop } else { OnFailure::Skip };
         let mut steps = Vec::new();
         for (step, streams) in plan.spec.steps.iter().zip(&plan.graph.steps) {
+            let functions = functions.of_step(&step.name);
             let function = match (&step.update, &step.map) {
                 (Some(update), _) => functions.stream_update(update, &team.cancel).map(Function::Update),
                 (None, map) => {

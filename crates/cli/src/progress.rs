@@ -1,10 +1,12 @@
-//! What a run shows on stderr. The bar is drawn only on a terminal.
+//! What a job shows on stderr while it runs, here or on a cluster. The bar is drawn only on a terminal.
 
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use slatemill_coordinator::Cause;
-use slatemill_crds::CommonStatus;
+use slatemill_crds::{CommonStatus, MapReduceJobStatus};
+
+use crate::terminal::{self, one_line, table};
 
 pub struct Progress {
     name: String,
@@ -12,8 +14,8 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(bars: &MultiProgress, name: String, has_end: bool) -> Self {
-        let gauge = if has_end { "{bar:30.cyan/dim}" } else { "{spinner}" };
+    pub fn new(bars: &MultiProgress, name: String, has_tasks: bool) -> Self {
+        let gauge = if has_tasks { "{bar:30.cyan/dim}" } else { "{spinner}" };
         let style =
             ProgressStyle::with_template(&format!("{{prefix:.bold}} {gauge} {{elapsed}} {{wide_msg}}"));
         let bar =
@@ -30,7 +32,7 @@ impl Progress {
             self.bar.set_length(total.max(1).into());
             self.bar.set_position(done.into());
         }
-        self.bar.set_message(format!("{} {}", status.progress, status.message));
+        self.bar.set_message(one_line(&format!("{} {}", status.progress, status.message)));
     }
 
     pub fn notice(&self, Cause { reason, message }: &Cause) {
@@ -38,13 +40,21 @@ impl Progress {
     }
 
     pub fn say(&self, text: &str) {
-        self.bar.suspend(|| eprintln!("{}: {text}", self.name));
+        self.bar.suspend(|| terminal::say(format_args!("{}: {text}", self.name)));
     }
 
     pub fn counters(&self, status: &CommonStatus) {
-        let width = status.counters.keys().map(|name| name.chars().count()).max().unwrap_or_default();
-        self.bar.suspend(|| {
-            status.counters.iter().for_each(|(name, count)| eprintln!("  {name:width$}  {count}"))
-        });
+        self.bar.suspend(|| counters(status).iter().for_each(terminal::say));
     }
+}
+
+/// How many tasks are done, and how many there are.
+pub fn tasks(status: &MapReduceJobStatus) -> (u32, u32) {
+    let (map, reduce) = (&status.tasks.map, &status.tasks.reduce);
+    (map.done.len() + reduce.done.len(), map.total + reduce.total)
+}
+
+/// A line for each counter, indented.
+pub fn counters(status: &CommonStatus) -> Vec<String> {
+    table(status.counters.iter().map(|(name, count)| vec![format!("  {name}"), count.to_string()]))
 }

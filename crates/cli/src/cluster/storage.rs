@@ -1,0 +1,116 @@
+//! The store that the cluster's jobs use, opened from here.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use axum::http::Uri;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{Api, CustomResourceExt, ResourceExt};
+use slatemill_crds::{AnyJob, MapReduceJob, Storage};
+use slatemill_store::{Access, Durability, Keys, Location, Stores};
+
+use super::Cluster;
+use crate::error::Error;
+
+/// Where the chart publishes its `storage`. It is on the CRD because only an administrator can write there: no tenant
+/// can send another's files to a store of their own.
+const DEFAULTS_ANNOTATION: &str = "slatemill.dev/storage";
+/// How long a person waits for a store that keeps failing.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Bucket {
+    pub stores: Stores,
+    name: Option<String>,
+}
+
+impl Bucket {
+    /// What bare paths are relative to.
+    pub fn root(&self) -> Result<Location, Error> {
+        let none = || Error::usage("the chart sets no storage.bucket; write s3://BUCKET/KEY, or give --job");
+        Ok(Location::bucket(self.name.as_ref().ok_or_else(none)?)?)
+    }
+
+    /// The root for `path`, which needs none if it is a full one.
+    pub fn root_for(&self, path: &str) -> Result<Location, Error> {
+        if path.contains("://") { Location::parse(path).map_err(Error::usage) } else { self.root() }
+    }
+}
+
+impl Cluster {
+    /// The store of `job`, or the chart's. With no Secret named, the caller's own AWS credentials are used.
+    pub async fn bucket(&self, job: Option<&AnyJob>) -> Result<Bucket, Error> {
+        let own = job.and_then(|job| job.common().storage.clone()).unwrap_or_default();
+        let Storage { endpoint, bucket, region, credentials_secret, .. } =
+            own.over(&self.default_storage().await?);
+        let keys = match credentials_secret {
+            Some(name) => Some(self.keys(&name).await?),
+            None => None,
+        };
+        let url = match endpoint.as_deref().and_then(|url| service_of(url, &self.namespace)) {
+            Some((service, namespace, port)) if !self.is_inside => {
+                Some(format!("http://{}", self.in_namespace(&namespace).forward(&service, port).await?))
+            }
+            _ => endpoint,
+        };
+        let stores = Stores::new(tokio::runtime::Handle::current(), Durability::Unsynced);
+        Ok(Bucket {
+            stores: stores.with_access(Access { url, region, keys }).with_patience(PATIENCE),
+            name: bucket,
+        })
+    }
+
+    /// The entries of a Secret, as text. One made from a file usually ends in a line break, which is dropped.
+    pub async fn secret(&self, name: &str) -> Result<BTreeMap<String, String>, Error> {
+        let secret = Api::<Secret>::namespaced(self.client.clone(), &self.namespace).get_opt(name).await;
+        let secret =
+            secret.map_err(self.failure(format_args!("cannot read Secret {name}")))?.ok_or_else(|| {
+                Error::Failed(format!(
+                    "there is no Secret {name} in namespace {}; see -n, and the chart's jobNamespaces",
+                    self.namespace
+                ))
+            })?;
+        let entries = secret.data.into_iter().flatten();
+        Ok(entries.map(|(key, value)| (key, String::from_utf8_lossy(&value.0).trim().into())).collect())
+    }
+
+    async fn keys(&self, name: &str) -> Result<Keys, Error> {
+        let mut secret = self.secret(name).await?;
+        let session_token = secret.remove("AWS_SESSION_TOKEN");
+        let mut take = |key: &str| {
+            secret.remove(key).ok_or_else(|| Error::Failed(format!("Secret {name} has no {key}")))
+        };
+        Ok(Keys { id: take("AWS_ACCESS_KEY_ID")?, secret: take("AWS_SECRET_ACCESS_KEY")?, session_token })
+    }
+
+    /// What the chart has noted on its CRDs.
+    pub(super) async fn chart_annotations(&self) -> Result<BTreeMap<String, String>, Error> {
+        let crds = Api::<CustomResourceDefinition>::all(self.client.clone());
+        match crds.get_metadata_opt(MapReduceJob::crd_name()).await {
+            Ok(Some(crd)) => Ok(crd.annotations().clone()),
+            Ok(None) => Err(self.not_installed()),
+            Err(error) => Err(self.failure("cannot learn the chart's settings")(error)),
+        }
+    }
+
+    async fn default_storage(&self) -> Result<Storage, Error> {
+        let Some(published) = self.chart_annotations().await?.remove(DEFAULTS_ANNOTATION) else {
+            return Err(Error::Failed(format!(
+                "the CRDs have no annotation {DEFAULTS_ANNOTATION}; upgrade the chart"
+            )));
+        };
+        serde_json::from_str(&published)
+            .map_err(|error| Error::Failed(format!("cannot read the CRD's {DEFAULTS_ANNOTATION}: {error}")))
+    }
+}
+
+/// The name, namespace and port of the Service that a plain HTTP endpoint names, if only the cluster can resolve it.
+fn service_of(endpoint: &str, own_namespace: &str) -> Option<(String, String, u16)> {
+    let url = endpoint.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("http"))?;
+    let (service, namespace) = match Vec::from_iter(url.host()?.split('.'))[..] {
+        [service] if service != "localhost" && crate::jobfile::is_name(service) => (service, own_namespace),
+        [service, namespace, "svc", ..] => (service, namespace),
+        _ => return None,
+    };
+    Some((service.into(), namespace.into(), url.port_u16().unwrap_or(80)))
+}

@@ -1,0 +1,180 @@
+//! Following jobs on the cluster until they have a result.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::try_join_all;
+use indicatif::MultiProgress;
+use slatemill_coordinator::INVALID_SPEC;
+use slatemill_coordinator::stream::HALTED;
+use slatemill_crds::{AnyJob, CommonStatus, Condition, ConditionType, Phase, StreamJob};
+use tokio::time::{Instant, sleep_until};
+
+use crate::cluster::{Change, Cluster, JobKind, JobName, Stored};
+use crate::error::Error;
+use crate::progress::{self, Progress};
+
+/// The stalls that nothing but an edit of the job mends. Any other may pass, so it is shown and waited out.
+const NEEDS_AN_EDIT: [&str; 2] = [HALTED, INVALID_SPEC];
+/// A stream is ready before its functions have seen an event. With no checkpoint to vouch for them, they get this long
+/// to fail.
+const TRIAL: Duration = Duration::from_secs(3);
+/// A job with no status after this long has no operator.
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Patience {
+    /// Stop waiting after this long, such as 10m, and exit with 1. The job goes on.
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub timeout: Option<Duration>,
+}
+
+/// Shows the jobs' progress until each has succeeded or one has failed. `jobs` are kept up to date.
+pub async fn all(cluster: &Cluster, jobs: &mut [Stored], patience: &Patience) -> Result<(), Error> {
+    let bars = MultiProgress::new();
+    let names = Vec::from_iter(jobs.iter().map(|stored| JobName::of(&stored.job).to_string())).join(", ");
+    let left = format!("nothing was stopped: see `{} status` for {names}", crate::program());
+    let limit = patience.timeout.unwrap_or(Duration::MAX);
+    tokio::select! {
+        result = try_join_all(jobs.iter_mut().map(|stored| one(cluster, stored, &bars))) => result.map(drop),
+        () = tokio::time::sleep(limit) => {
+            Err(Error::Failed(format!("no result after {}; {left}", humantime::format_duration(limit))))
+        }
+        _ = tokio::signal::ctrl_c() => Err(Error::Interrupted(left)),
+    }
+}
+
+async fn one(cluster: &Cluster, stored: &mut Stored, bars: &MultiProgress) -> Result<(), Error> {
+    let first = stored.job.clone();
+    let (name, kind, uid) = (first.name(), JobKind::of(&first), first.meta().uid.clone());
+    let cluster = cluster.in_namespace(first.meta().namespace.as_deref().unwrap_or(&cluster.namespace));
+    let progress = Progress::new(bars, name.clone(), kind == JobKind::Batch);
+    let mut changes = cluster.watch(kind, false, Some(&name));
+    let (mut told, mut trial_end, mut is_gone) = (Vec::new(), None, false);
+    let mut operator_due = Some(Instant::now() + OPERATOR_PATIENCE);
+    loop {
+        if let Some(status) = current(&stored.job) {
+            operator_due = None;
+            let tasks = if let AnyJob::Batch(job) = &stored.job { job.status.as_ref() } else { None };
+            progress.update(status, tasks.map(progress::tasks));
+            match verdict(&first, &stored.job, status) {
+                Verdict::Failed(Condition { reason, message, .. }) => {
+                    let logs =
+                        format!("{} logs {} -n {}", crate::program(), JobName::of(&first), cluster.namespace);
+                    return Err(Error::Failed(format!("{name}: {reason}: {message}\nsee also: {logs}")));
+                }
+                verdict => {
+                    let news = news(&stored.job, status);
+                    news.iter().filter(|line| !told.contains(*line)).for_each(|line| progress.say(line));
+                    told = news;
+                    if let Verdict::Done(words) = verdict {
+                        progress.say(words);
+                        progress.counters(status);
+                        return Ok(());
+                    }
+                    trial_end =
+                        (verdict == Verdict::OnTrial).then(|| trial_end.unwrap_or(Instant::now() + TRIAL));
+                }
+            }
+        }
+        if is_gone {
+            return Err(Error::Failed(format!("{first} was deleted before it had a result")));
+        }
+        tokio::select! {
+            Some(change) = changes.next() => match change {
+                Change::Seen(seen) if seen.job.meta().uid == uid => *stored = *seen,
+                Change::Deleted(seen) if seen.job.meta().uid == uid => (*stored, is_gone) = (*seen, true),
+                Change::Listed(uids) => is_gone = !uids.iter().any(|listed| Some(listed) == uid.as_ref()),
+                Change::Trouble(trouble) => progress.say(&format!("{trouble}; retrying")),
+                Change::Seen(_) | Change::Deleted(_) => {}
+            },
+            () = at(trial_end) => {
+                progress.say("ready");
+                return Ok(());
+            }
+            () = at(operator_due) => {
+                operator_due = None;
+                progress.say("no operator has taken it up yet; is one running, and watching this namespace?");
+            }
+        }
+    }
+}
+
+async fn at(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// The job's status, unless it answers an earlier spec.
+fn current(job: &AnyJob) -> Option<&CommonStatus> {
+    job.common_status()
+        .filter(|status| status.is_finished() || status.observed_generation >= job.meta().generation)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict<'a> {
+    Waiting,
+    /// A stream is ready, and has yet to make a checkpoint.
+    OnTrial,
+    Done(&'a str),
+    Failed(&'a Condition),
+}
+
+/// `first` is the job as it was when following began.
+fn verdict<'a>(first: &AnyJob, job: &AnyJob, status: &'a CommonStatus) -> Verdict<'a> {
+    if let Some(cause) = failure(status) {
+        return Verdict::Failed(cause);
+    }
+    if let Some(complete) = status.holding(ConditionType::Complete) {
+        return Verdict::Done(&complete.message);
+    }
+    if status.phase == Phase::Suspended && first.common().suspend {
+        return Verdict::Done("suspended");
+    }
+    let (AnyJob::Stream(first), AnyJob::Stream(job)) = (first, job) else { return Verdict::Waiting };
+    let (Some(now), false) = (&job.status, has_end(job)) else { return Verdict::Waiting };
+    // After an edit the earlier workers flow on for a while, and say nothing about the new spec.
+    let is_earlier = first
+        .status
+        .as_ref()
+        .is_some_and(|before| before.worker_generation < now.worker_generation && before.epoch == now.epoch);
+    match &now.checkpoint {
+        _ if is_earlier || status.holding(ConditionType::Ready).is_none() => Verdict::Waiting,
+        Some(checkpoint) if checkpoint.epoch == now.epoch => Verdict::Done("ready"),
+        _ => Verdict::OnTrial,
+    }
+}
+
+/// Why a job has failed, or cannot go on as it is written.
+pub fn failure(status: &CommonStatus) -> Option<&Condition> {
+    let stall = status.holding(ConditionType::Stalled);
+    status
+        .holding(ConditionType::Failed)
+        .or(stall.filter(|stall| NEEDS_AN_EDIT.contains(&stall.reason.as_str())))
+}
+
+fn has_end(job: &StreamJob) -> bool {
+    job.spec.sources.iter().all(|source| source.files.as_ref().is_some_and(|files| !files.follow))
+}
+
+/// What there is to tell about a job that has not failed.
+fn news(job: &AnyJob, status: &CommonStatus) -> Vec<String> {
+    let mut news = Vec::new();
+    if let AnyJob::Batch(job) = job
+        && let Some(status) = &job.status
+    {
+        news.extend(status.warnings.iter().map(|warning| format!("warning: {warning}")));
+        news.extend(status.errors.iter().map(|error| {
+            format!("{} failed: {}", error.id, error.message.lines().next().unwrap_or_default())
+        }));
+    }
+    match status.holding(ConditionType::Stalled) {
+        Some(stall) => news.push(format!("stalled: {}: {}", stall.reason, stall.message)),
+        None if !status.message.is_empty() => news.push(status.message.clone()),
+        None if status.phase == Phase::Suspended => news.push("spec.suspend is true".into()),
+        None => {}
+    }
+    news
+}

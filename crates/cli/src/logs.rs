@@ -1,0 +1,112 @@
+//! `slatemill logs`: what a job's functions wrote to stderr. Workers keep it in the store, so it outlives their pods.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::json;
+use slatemill_crds::{AnyJob, CommonStatus};
+use slatemill_logs::{Line, Seen};
+use slatemill_store::{Durability, Location, Stores};
+use slatemill_telemetry::log_folder;
+
+use crate::cluster::{self, Cluster, JobKind, JobName};
+use crate::error::Error;
+use crate::run::state;
+use crate::terminal::{Out, say};
+
+const POLL: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A job's name, mrj/NAME or sj/NAME.
+    job: JobName,
+    /// Go on printing new lines until the job ends.
+    #[arg(short, long)]
+    follow: bool,
+    /// Only the lines of this task (map-3), attempt (map-3.2) or step.
+    #[arg(long, visible_alias = "step", value_name = "NAME")]
+    task: Option<String>,
+    /// Only the lines of attempts and calls that failed.
+    #[arg(long)]
+    failed: bool,
+    /// Only the last N of the lines so far.
+    #[arg(long, value_name = "N")]
+    tail: Option<usize>,
+    /// Start each line with its time.
+    #[arg(long)]
+    timestamps: bool,
+    /// Print each line as a JSON object, with its time, worker and source.
+    #[arg(short, long, value_name = "FORMAT", value_parser = ["json"])]
+    output: Option<String>,
+    /// Read a local run's logs, from its state folder.
+    #[arg(long, value_name = "DIR", conflicts_with = "follow")]
+    state: Option<PathBuf>,
+}
+
+pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error> {
+    if let Some(home) = &options.state {
+        flags.refuse("--state reads a local run")?;
+        let folder = home.join(&options.job.name);
+        if !folder.is_dir() {
+            return Err(Error::Usage(format!(
+                "--state: {} was not run from {}",
+                options.job,
+                home.display()
+            )));
+        }
+        let stores = Stores::new(tokio::runtime::Handle::current(), Durability::Unsynced);
+        let lines =
+            slatemill_logs::read(&stores, &Location::local(&state::logs(&folder))?, &mut Seen::default())
+                .await?;
+        return options.print(lines, options.tail);
+    }
+    let cluster = flags.connect().await;
+    let cluster = cluster
+        .map_err(|error| Error::Usage(format!("{error}; for a local run, give --state .slatemill")))?;
+    let job = cluster.find(&options.job).await?.job;
+    let bucket = cluster.bucket(Some(&job)).await?;
+    let folder = bucket.root()?.resolve(&log_folder(job.meta().uid.as_deref().unwrap_or_default()))?;
+    let (mut seen, mut tail) = (Seen::default(), options.tail);
+    loop {
+        // Asked before the read, so that the last read has all that the job wrote.
+        let is_last = !options.follow || has_ended(&cluster, &job).await?;
+        let lines = slatemill_logs::read(&bucket.stores, &folder, &mut seen).await?;
+        if lines.is_empty() && !options.follow {
+            let cause =
+                job.common_status().map(|status| status.message.as_str()).filter(|text| !text.is_empty());
+            let cause = cause.map(|cause| format!("; its status says: {cause}")).unwrap_or_default();
+            say(format_args!("the functions of {job} have written nothing to stderr{cause}"));
+        }
+        options.print(lines, tail.take())?;
+        if is_last {
+            return Ok(());
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+async fn has_ended(cluster: &Cluster, job: &AnyJob) -> Result<bool, Error> {
+    let now =
+        cluster.job(JobKind::of(job), &job.name()).await?.filter(|now| now.job.meta().uid == job.meta().uid);
+    Ok(now.is_none_or(|now| now.job.common_status().is_some_and(CommonStatus::is_finished)))
+}
+
+impl Options {
+    fn print(&self, mut lines: Vec<Line>, tail: Option<usize>) -> Result<(), Error> {
+        let is_from =
+            |line: &Line, task: &str| line.source == task || line.source.split('.').next() == Some(task);
+        lines.retain(|line| {
+            (line.failed || !self.failed) && self.task.as_ref().is_none_or(|task| is_from(line, task))
+        });
+        let mut out = Out::open();
+        for line in &lines[tail.map_or(0, |tail| lines.len().saturating_sub(tail))..] {
+            let text = match self.output {
+                Some(_) => json!(line).to_string(),
+                None if self.timestamps => format!("{:.3} [{}] {}", line.time, line.source, line.text),
+                None => format!("[{}] {}", line.source, line.text),
+            };
+            out.line(text.as_bytes())?;
+        }
+        out.flush()
+    }
+}

@@ -1,0 +1,179 @@
+//! `slatemill status`: the jobs in a table, or one in full.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
+use slatemill_crds::{AnyJob, CommonStatus, ConditionType, yaml};
+
+use crate::cluster::{self, JobKind, JobName, Stored};
+use crate::error::Error;
+use crate::terminal::{Out, plain, say, table};
+use crate::{follow, progress};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A job's name, mrj/NAME or sj/NAME [default: list them all]
+    job: Option<JobName>,
+    /// List the jobs of every namespace.
+    #[arg(short = 'A', long, conflicts_with = "job")]
+    all_namespaces: bool,
+    /// First show the job's progress until it has a result, as submit does.
+    #[arg(short, long, requires = "job")]
+    watch: bool,
+    #[command(flatten)]
+    patience: follow::Patience,
+    /// Print the resources, as kubectl does.
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+    Name,
+}
+
+impl Format {
+    /// Prints one resource as itself, unless `as_list`, and any other number as a `List`.
+    pub fn print(self, jobs: &[Stored], as_list: bool) -> Result<(), Error> {
+        let whole = match jobs {
+            [only] if !as_list => only.resource.clone(),
+            _ => {
+                let items = Vec::from_iter(jobs.iter().map(|stored| &stored.resource));
+                json!({"apiVersion": "v1", "kind": "List", "items": items})
+            }
+        };
+        match self {
+            Self::Json => Out::print(format_args!("{whole:#}")),
+            Self::Yaml => Out::print(yaml::to_string(&whole).map_err(Error::failed)?.trim_end()),
+            Self::Name => jobs.iter().try_for_each(|Stored { job, .. }| {
+                let resource = JobKind::of(job).resource();
+                Out::print(format_args!("{}.{}/{}", resource.kind.to_lowercase(), resource.group, job.name()))
+            }),
+        }
+    }
+}
+
+pub async fn run(options: Options, cluster: &cluster::Options) -> Result<(), Error> {
+    if options.patience.timeout.is_some() && !options.watch {
+        return Err(Error::usage("--timeout needs --watch"));
+    }
+    let cluster = cluster.connect().await?;
+    let Some(name) = &options.job else {
+        let listed = cluster.list(options.all_namespaces).await?;
+        let jobs =
+            Vec::from_iter(listed.into_iter().filter_map(|job| job.inspect_err(|error| say(error)).ok()));
+        match options.output {
+            Some(format) => format.print(&jobs, true)?,
+            None if jobs.is_empty() && options.all_namespaces => say("there are no jobs"),
+            None if jobs.is_empty() => {
+                say(format_args!("there are no jobs in namespace {}", cluster.namespace))
+            }
+            None => Out::print(overview(&jobs, options.all_namespaces, Timestamp::now()))?,
+        }
+        return Ok(());
+    };
+    let mut found = [cluster.find(name).await?];
+    if options.watch {
+        follow::all(&cluster, &mut found, &options.patience).await?;
+    }
+    let [Stored { job, .. }] = &found;
+    let printed = match options.output {
+        Some(format) => format.print(&found, false),
+        None => Out::print(plain(details(job, Timestamp::now()).as_bytes())),
+    };
+    let failure = job.common_status().and_then(follow::failure);
+    failure.map_or(printed, |cause| Err(Error::Failed(format!("{job}: {}", cause.reason))))
+}
+
+fn overview(jobs: &[Stored], with_namespace: bool, now: Timestamp) -> String {
+    let heading = ["NAMESPACE", "NAME", "PHASE", "PROGRESS", "WORKERS", "AGE", "MESSAGE"].map(String::from);
+    let rows = jobs.iter().map(|Stored { job, .. }| {
+        let status = job.common_status().cloned().unwrap_or_default();
+        [
+            job.meta().namespace.clone().unwrap_or_default(),
+            JobName::of(job).to_string(),
+            phase(&status),
+            status.progress,
+            status.workers.to_string(),
+            job.meta().creation_timestamp.as_ref().map(|created| age(created, now)).unwrap_or_default(),
+            status.message,
+        ]
+    });
+    table([heading].into_iter().chain(rows).map(|row| row[usize::from(!with_namespace)..].to_vec()))
+        .join("\n")
+}
+
+fn details(job: &AnyJob, now: Timestamp) -> String {
+    let status = job.common_status().cloned().unwrap_or_default();
+    let end = status.completion_time.as_ref().map_or(now, |end| end.0);
+    let mut facts = vec![
+        ("Job:", format!("{job} in {}", job.meta().namespace.as_deref().unwrap_or_default())),
+        ("Phase:", phase(&status)),
+        ("Progress:", status.progress.clone()),
+        ("Workers:", format!("{} of {}", status.workers, job.common().workers)),
+        ("Duration:", status.start_time.as_ref().map(|start| age(start, end)).unwrap_or_default()),
+    ];
+    let cause = status.holding(ConditionType::Failed).or(status.holding(ConditionType::Stalled));
+    let mut sections = vec![match cause {
+        Some(cause) => ("Cause:", vec![format!("{}: {}", cause.reason, cause.message)]),
+        None => ("Waiting:", vec![status.message.clone()]),
+    }];
+    match job {
+        AnyJob::Batch(job) => {
+            facts.push(("Output:", job.spec.output.path.clone()));
+            let own = job.status.clone().unwrap_or_default();
+            let leases = own.leases.iter().map(|lease| {
+                format!("{} on {} for {}", lease.id, lease.holder, age(&lease.acquire_time, now))
+            });
+            // A task's attempts mostly fail alike, and the cause above has the last one's whole text.
+            let errors = own.errors.iter().map(|error| {
+                let text = if cause.is_some() { error.message.lines().next() } else { Some(&*error.message) };
+                format!("{} on {}: {}", error.id, error.holder, text.unwrap_or_default())
+            });
+            sections.extend([("Running:", leases.collect()), ("Errors:", errors.collect())]);
+            sections.push(("Warnings:", own.warnings));
+        }
+        AnyJob::Stream(job) => {
+            let own = job.status.clone().unwrap_or_default();
+            let checkpoint =
+                own.checkpoint.map(|last| format!("{}, {} ago", last.number, age(&last.time, now)));
+            facts.extend([
+                ("Rate:", format!("{} events/s", own.events_per_second)),
+                ("Lag:", own.lag),
+                ("Watermark:", own.watermark.map(|time| time.0.to_string()).unwrap_or_default()),
+                ("Checkpoint:", checkpoint.unwrap_or_default()),
+            ]);
+            let leases = own
+                .leases
+                .iter()
+                .map(|lease| format!("{} on {}, {}% busy", lease.shards, lease.holder, lease.load));
+            let hot =
+                own.hot_keys.iter().map(|hot| format!("{:?} has {}% of {}", hot.key, hot.percent, hot.step));
+            sections.extend([("Shards:", leases.collect()), ("Hot keys:", hot.collect())]);
+        }
+    }
+    sections.push(("Counters:", progress::counters(&status).iter().map(|line| line.trim().into()).collect()));
+    let facts = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    let mut lines = table(facts.map(|(name, value)| vec![name.into(), value]));
+    for (heading, entries) in sections.iter().filter(|(_, entries)| entries.iter().any(|one| !one.is_empty()))
+    {
+        lines.push((*heading).into());
+        lines.extend(entries.iter().flat_map(|entry| entry.lines()).map(|line| format!("  {line}")));
+    }
+    lines.join("\n")
+}
+
+fn phase(status: &CommonStatus) -> String {
+    let is_stalled = status.holding(ConditionType::Stalled).is_some();
+    format!("{:?}{}", status.phase, if is_stalled { " (Stalled)" } else { "" })
+}
+
+/// The time from `start` to `end`, in the largest unit of which it has two.
+fn age(start: &Time, end: Timestamp) -> String {
+    let seconds = (end.as_second() - start.0.as_second()).max(0);
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
+}

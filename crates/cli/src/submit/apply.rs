@@ -1,0 +1,85 @@
+//! `kubectl apply`, with the same record of what was applied, so that the two can take turns on one object.
+
+use axum::http::{Method, Request, header};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, TypeMeta};
+use kube::discovery::{Scope, pinned_kind};
+use kube::{Api, ResourceExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::cluster::Cluster;
+use crate::error::Error;
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// An object's annotations may hold 256 KiB in all. A larger document is applied with no record.
+const LONGEST_RECORD: usize = 250 << 10;
+
+pub struct Kind {
+    pub resource: ApiResource,
+    pub is_namespaced: bool,
+}
+
+/// Asks the cluster about the kind of a document that is no job.
+pub async fn discover(cluster: &Cluster, document: &Value) -> Result<Kind, Error> {
+    let kind = GroupVersionKind::try_from(TypeMeta::deserialize(document).map_err(Error::usage)?);
+    let kind = kind.map_err(Error::usage)?;
+    let (resource, capabilities) =
+        pinned_kind(&cluster.client, &kind).await.map_err(|error| match error {
+            kube::Error::Discovery(_) | kube::Error::Api(_) => {
+                Error::Usage(format!("cannot apply a {} of {}: {error}", kind.kind, kind.api_version()))
+            }
+            other => cluster.failure(format_args!("cannot apply a {}", kind.kind))(other),
+        })?;
+    Ok(Kind { resource, is_namespaced: capabilities.scope == Scope::Namespaced })
+}
+
+/// Creates the object or patches it. A field that the cluster does not know is refused, never dropped.
+pub async fn apply(cluster: &Cluster, kind: &Kind, mut document: Value) -> Result<DynamicObject, Error> {
+    let api: Api<DynamicObject> = if kind.is_namespaced {
+        Api::namespaced_with(cluster.client.clone(), &cluster.namespace, &kind.resource)
+    } else {
+        Api::all_with(cluster.client.clone(), &kind.resource)
+    };
+    if kind.is_namespaced {
+        document["metadata"]["namespace"] = cluster.namespace.as_str().into();
+    }
+    let name = document["metadata"]["name"].as_str().map(String::from);
+    let title = name.as_deref().or(document["metadata"]["generateName"].as_str()).unwrap_or_default();
+    let doing = format!("cannot apply {} {title}", kind.resource.kind);
+    let (mut method, mut path, mut media) = (Method::POST, api.resource_url().to_owned(), "application/json");
+    if let Some(name) = name {
+        record(&mut document);
+        if let Some(earlier) = api.get_opt(&name).await.map_err(cluster.failure(&doing))? {
+            let last =
+                earlier.annotations().get(LAST_APPLIED).and_then(|last| serde_json::from_str(last).ok());
+            remove_dropped(&mut document, &last.unwrap_or_default());
+            (method, path, media) = (Method::PATCH, format!("{path}/{name}"), "application/merge-patch+json");
+        }
+    }
+    let request = Request::builder()
+        .method(method)
+        .uri(format!("{path}?fieldManager=slatemill&fieldValidation=Strict"))
+        .header(header::CONTENT_TYPE, media)
+        .body(document.to_string().into_bytes())
+        .map_err(|error| Error::Usage(format!("{doing}: {error}")))?;
+    cluster.client.request(request).await.map_err(cluster.failure(doing))
+}
+
+/// Notes in a document's annotations what it holds. A job file's `metadata` has been checked to be a mapping.
+fn record(document: &mut Value) {
+    let annotations = &mut document["metadata"]["annotations"];
+    if !annotations.is_object() {
+        *annotations = json!({});
+    }
+    annotations.as_object_mut().map(|annotations| annotations.remove(LAST_APPLIED));
+    let record = Some(document.to_string()).filter(|record| record.len() <= LONGEST_RECORD);
+    document["metadata"]["annotations"][LAST_APPLIED] = record.unwrap_or_else(|| "{}".into()).into();
+}
+
+/// Makes `document` a merge patch that removes the fields that were `last` applied and that it no longer has.
+fn remove_dropped(document: &mut Value, last: &Value) {
+    let (Some(fields), Some(last)) = (document.as_object_mut(), last.as_object()) else { return };
+    for (name, last) in last {
+        remove_dropped(fields.entry(name).or_insert(Value::Null), last);
+    }
+}

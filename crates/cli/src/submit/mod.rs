@@ -1,0 +1,133 @@
+//! `slatemill submit`: applies a job file, and follows its jobs to their result.
+
+mod apply;
+mod plan;
+
+use std::collections::BTreeMap;
+
+use futures::StreamExt;
+use kube::api::{DeleteParams, Preconditions};
+use serde_json::Value;
+use slatemill_crds::AnyJob;
+
+use self::plan::Step;
+use crate::cluster::{self, Change, Cluster, JobKind, Stored};
+use crate::error::Error;
+use crate::follow;
+use crate::jobfile::{Entry, Source};
+use crate::status::Format;
+use crate::terminal::say;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    source: Source,
+    /// Do not wait for the result.
+    #[arg(short, long, conflicts_with = "timeout")]
+    detach: bool,
+    /// Start MapReduceJobs of the same names again, even if they are running.
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    patience: follow::Patience,
+    /// What to print: the jobs' names at once, or their resources at the end.
+    #[arg(short, long, value_name = "FORMAT", default_value = "name")]
+    output: Format,
+}
+
+pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error> {
+    let file = options.source.load()?;
+    let documents = file.others.iter().chain(file.jobs.iter().map(|entry| &entry.document));
+    let mut namespaces = documents.filter_map(|document| document["metadata"]["namespace"].as_str());
+    if let Some(given) = &flags.namespace
+        && let Some(other) = namespaces.find(|namespace| namespace != given)
+    {
+        return Err(Error::Usage(format!(
+            "the file names the namespace {other}, and --namespace names {given}"
+        )));
+    }
+    let cluster = flags.connect().await?;
+
+    let mut earlier = Vec::new();
+    for Entry { job, document } in &file.jobs {
+        earlier.push(match document["metadata"]["name"].as_str() {
+            Some(name) => {
+                home(&cluster, document).job(JobKind::of(job), name).await?.map(|stored| stored.job)
+            }
+            None => None,
+        });
+    }
+    let jobs = Vec::from_iter(file.jobs.iter().map(|entry| entry.job.clone()));
+    let steps = plan::steps(&jobs, &earlier, options.replace).map_err(Error::Usage)?;
+
+    for document in &file.others {
+        let cluster = home(&cluster, document);
+        apply::apply(&cluster, &apply::discover(&cluster, document).await?, document.clone()).await?;
+    }
+    // All go before any comes, or a new job could take an earlier one's success for its `after`.
+    for (earlier, _) in earlier.iter().zip(&steps).rev().filter(|(_, step)| **step == Step::Replace) {
+        if let Some(earlier) = earlier {
+            delete(&cluster, earlier).await?;
+        }
+    }
+    let mut applied = create(&cluster, file.jobs).await?;
+
+    // The result matters more than whether anyone still reads stdout.
+    let print = |jobs: &[Stored]| match options.output.print(jobs, false) {
+        Err(Error::Closed) => Ok(()),
+        printed => printed,
+    };
+    if options.output == Format::Name {
+        print(&applied)?;
+    }
+    let result =
+        if options.detach { Ok(()) } else { follow::all(&cluster, &mut applied, &options.patience).await };
+    if options.output != Format::Name {
+        print(&applied)?;
+    }
+    result
+}
+
+fn home(cluster: &Cluster, document: &Value) -> Cluster {
+    cluster.in_namespace(document["metadata"]["namespace"].as_str().unwrap_or(&cluster.namespace))
+}
+
+/// Applies the jobs, which come in the order of `after`. There, a `generateName` less its last dash stands for the name
+/// that the cluster has drawn.
+async fn create(cluster: &Cluster, jobs: Vec<Entry>) -> Result<Vec<Stored>, Error> {
+    let (mut applied, mut names) = (Vec::new(), BTreeMap::<String, String>::new());
+    for Entry { job, mut document } in jobs {
+        if !job.common().after.is_empty() {
+            let after = job.common().after.iter().map(|name| names.get(name).unwrap_or(name).as_str());
+            document["spec"]["after"] = after.collect();
+        }
+        let cluster = home(cluster, &document);
+        let kind = apply::Kind { resource: JobKind::of(&job).resource(), is_namespaced: true };
+        let stored = Stored::try_from(apply::apply(&cluster, &kind, document).await?)?;
+        names.insert(job.name(), stored.job.name());
+        applied.push(stored);
+    }
+    Ok(applied)
+}
+
+/// Deletes a job, and waits until it has cleaned up and gone.
+async fn delete(cluster: &Cluster, job: &AnyJob) -> Result<(), Error> {
+    let (name, kind, uid) = (job.name(), JobKind::of(job), job.meta().uid.clone());
+    let cluster = cluster.in_namespace(job.meta().namespace.as_deref().unwrap_or(&cluster.namespace));
+    say(format_args!("{name}: replacing the earlier job of this name"));
+    let this_one = Preconditions { uid: uid.clone(), resource_version: None };
+    match cluster.jobs(kind, false).delete(&name, &DeleteParams::background().preconditions(this_one)).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
+        deleted => drop(deleted.map_err(cluster.failure(format_args!("cannot delete {job}")))?),
+    }
+    let mut changes = cluster.watch(kind, false, Some(&name));
+    while let Some(change) = changes.next().await {
+        match change {
+            Change::Deleted(_) => break,
+            Change::Listed(uids) if !uids.iter().any(|listed| Some(listed) == uid.as_ref()) => break,
+            Change::Trouble(trouble) => say(format_args!("{name}: {trouble}; retrying")),
+            Change::Seen(_) | Change::Listed(_) => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! What to do about the jobs that already have a file's names. A file resumes here as it does in a local run.
+
+use slatemill_crds::{AnyJob, Phase};
+
+use crate::jobfile::order::{afresh, fixed_difference, has_same_result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Create,
+    /// Goes on with the earlier job, edited.
+    Update,
+    Replace,
+}
+
+/// A step for each of `jobs`, given the `earlier` job of each name. Only `replace` gives up a running job's progress.
+pub fn steps(jobs: &[AnyJob], earlier: &[Option<AnyJob>], replace: bool) -> Result<Vec<Step>, String> {
+    let phase = |job: &AnyJob| job.common_status().map(|status| status.phase).unwrap_or_default();
+    let done = Vec::from_iter(jobs.iter().zip(earlier).map(|pair| match pair {
+        (AnyJob::Batch(job), Some(any @ AnyJob::Batch(earlier))) => {
+            phase(any) == Phase::Succeeded && has_same_result(earlier, job)
+        }
+        _ => false,
+    }));
+    let afresh = afresh(jobs, &done);
+
+    let mut steps = Vec::new();
+    for (index, (job, earlier)) in jobs.iter().zip(earlier).enumerate() {
+        let Some(earlier) = earlier else {
+            steps.push(Step::Create);
+            continue;
+        };
+        let is_finished = matches!(phase(earlier), Phase::Succeeded | Phase::Failed);
+        let is_replaced = earlier.meta().deletion_timestamp.is_some()
+            || match (job, earlier) {
+                (AnyJob::Batch(_), _) if replace => true,
+                (AnyJob::Batch(_), _) if is_finished => afresh[index] || !done[index],
+                (AnyJob::Batch(new), AnyJob::Batch(old)) => {
+                    let mut before = jobs.iter().zip(&steps).filter(|(_, step)| **step != Step::Update);
+                    let rerun = before.find(|(other, _)| job.common().after.contains(&other.name()));
+                    let conflict =
+                        fixed_difference(old, new).map(|field| format!("its spec.{field} cannot change"));
+                    let stale = rerun.filter(|_| phase(earlier) != Phase::Pending);
+                    if let Some(why) = conflict.or(stale.map(|(other, _)| format!("{other} is to run again")))
+                    {
+                        return Err(format!(
+                            "{job} has not finished, and {why}; give --replace to start it again"
+                        ));
+                    }
+                    false
+                }
+                // A new stream goes on from the checkpoint, unless that would be deleted with the earlier one.
+                (_, AnyJob::Stream(old)) => is_finished && (replace || !old.spec.state.delete_with_job),
+                _ => false,
+            };
+        steps.push(if is_replaced { Step::Replace } else { Step::Update });
+    }
+    Ok(steps)
+}

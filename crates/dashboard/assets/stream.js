@@ -1,0 +1,66 @@
+// The page of a StreamJob.
+
+import { chart } from "./chart.js";
+import { html } from "./dom.js";
+import { bytes, elapsed, lag, plural, rangeCount, short, since, whole, workerName } from "./format.js";
+import { graph } from "./graph.js";
+import { card, counters, figures, grid, heading, meter, note } from "./parts.js";
+import { lookUp } from "./slates.js";
+
+const { code, div, span } = html;
+
+/** A worker this busy, in percent, holds the others up. */
+const BUSY = 85;
+/** A key with this share of its step's events, in percent, is more than another worker can help with. */
+const HOT = 25;
+
+function workers({ leases = [], epoch }) {
+  const rows = leases.map(({ holder, shards, load = 0 }, index) => [
+    [code({ title: holder }, workerName(holder)), index === 0 && span({ class: "muted" }, " leads")],
+    rangeCount(shards),
+    meter([load / 100, load >= BUSY ? "slow" : "map"]),
+    `${load}%`,
+  ]);
+  const content = rows.length ? grid(["Worker", ">Shards", "", ">Busy"], rows) : note("No worker holds shards now.");
+  return card("workers", "Load by worker", epoch > 0 && `epoch ${epoch}`, content);
+}
+
+function hotKeys({ hotKeys = [] }) {
+  const rows = hotKeys.map(({ step, key, percent }) => [
+    code({ class: "text" }, key),
+    step,
+    meter([percent / 100, percent >= HOT ? "slow" : "reduce"]),
+    `${percent}%`,
+  ]);
+  return card("hot-keys", "Hot keys", "", rows.length ? grid(["Key", "Step", "", ">Share"], rows) : note("No key stands out."));
+}
+
+export function streamPage({ job, now, history, hasSlates }, { found }) {
+  const { status } = job;
+  const { checkpoint, watermark } = status;
+  const { sourceEvents, deadLetters = 0 } = status.counters ?? {};
+  const count = (...roles) => job.outline.nodes.filter(({ role }) => roles.includes(role)).length;
+  const shape = [plural(count("source"), "source"), plural(count("map", "update"), "step"), plural(count("sink"), "sink")];
+  const inEvents = history.samples.some(({ lagEvents }) => lagEvents);
+  const lagChart = inEvents ? chart(history, "lagEvents", (events) => `${short(events)} events`) : chart(history, "lagBytes", bytes);
+  return [
+    heading(job, shape.join(" · ")),
+    figures(
+      ["Events a second", short(status.eventsPerSecond), `${short(sourceEvents)} in all`],
+      ["Lag", lag(status) || "none", watermark ? `watermark ${since(watermark, now)} old` : "as of the last checkpoint"],
+      ["Checkpoint", checkpoint ? whole(checkpoint.number) : "none", checkpoint && `${since(checkpoint.time, now)} ago`],
+      ["Workers", `${status.workers ?? 0} of ${job.wantedWorkers}`, status.phase === "Running" && `running for ${elapsed(status, now)}`],
+      ["Dead letters", short(deadLetters), "events set aside", deadLetters ? "warn" : null],
+    ),
+    graph(job),
+    div(
+      { class: "columns" },
+      card("rate", "Source events a second", "", chart(history, "eventsPerSecond", short)),
+      card("lag", "Lag", "", lagChart),
+      workers(status),
+      hotKeys(status),
+      lookUp(job, hasSlates, found),
+      counters(status),
+    ),
+  ];
+}

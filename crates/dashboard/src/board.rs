@@ -1,0 +1,225 @@
+//! Every job as it was last seen, with its history.
+
+use std::any::Any;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::{Value, json};
+use slatemill_crds::batch::{Ledger, Stage};
+use slatemill_crds::{CommonStatus, ConditionType, Job, MapReduceJob, MapReduceJobStatus, StreamJobStatus};
+
+use crate::Millis;
+use crate::outline::Outline;
+use crate::series::{Sample, Series};
+use crate::timeline::Timeline;
+
+/// How many finished jobs keep their history. Older ones keep only their status.
+pub(crate) const FINISHED_HISTORIES: usize = 100;
+
+/// A job's status, of either kind.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum Status {
+    /// A `MapReduceJob`'s.
+    Batch(Box<MapReduceJobStatus>),
+    /// A `StreamJob`'s.
+    Stream(Box<StreamJobStatus>),
+}
+
+impl Status {
+    fn of<J: Job>(job: &J, status: Option<&J::Status>) -> Self {
+        fn own<S: Any + Clone + Default>(status: Option<&dyn Any>) -> Box<S> {
+            Box::new(status.and_then(<dyn Any>::downcast_ref).cloned().unwrap_or_default())
+        }
+        let status = status.map(|status| status as &dyn Any);
+        if (job as &dyn Any).is::<MapReduceJob>() {
+            Self::Batch(own(status))
+        } else {
+            Self::Stream(own(status))
+        }
+    }
+
+    /// The part that both kinds have.
+    pub fn common(&self) -> &CommonStatus {
+        match self {
+            Self::Batch(status) => &status.common,
+            Self::Stream(status) => &status.common,
+        }
+    }
+}
+
+/// A job as it was last seen.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Sighting {
+    /// Its UID.
+    pub uid: String,
+    /// `MapReduceJob` or `StreamJob`.
+    pub kind: String,
+    /// Its namespace, which may be empty in a local run.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// How many workers its spec asks for.
+    pub wanted_workers: u32,
+    /// Its status, which is the default before the first is saved.
+    pub status: Status,
+    created: Millis,
+    deleting: bool,
+    pub(crate) outline: Arc<Outline>,
+    #[serde(skip)]
+    generation: Option<i64>,
+}
+
+/// The jobs that a dashboard shows. Clones share them.
+#[derive(Clone, Default)]
+pub struct Board(Arc<Mutex<Jobs>>);
+
+#[derive(Default)]
+struct Jobs {
+    by_uid: HashMap<String, Entry>,
+    /// The finished jobs that have a history, oldest first.
+    finished: VecDeque<String>,
+    trouble: Option<String>,
+    last_read: Option<Instant>,
+}
+
+struct Entry {
+    job: Arc<Sighting>,
+    history: History,
+}
+
+/// Only the part for the job's kind is filled.
+#[derive(Default)]
+struct History {
+    timeline: Timeline,
+    series: Series,
+}
+
+impl Board {
+    /// Takes note of a job with this status. The timeline is whole only if every saved status comes, in order.
+    pub fn record<J: Job>(&self, job: &J, status: Option<&J::Status>) {
+        self.record_at(job, status, Timestamp::now().as_millisecond());
+    }
+
+    pub(crate) fn record_at<J: Job>(&self, job: &J, status: Option<&J::Status>, now: Millis) {
+        let (meta, mut jobs) = (job.meta(), self.0.lock());
+        let uid = meta.uid.clone().unwrap_or_default();
+        let (before, mut history) =
+            jobs.by_uid.remove(&uid).map_or_else(Default::default, |entry| (Some(entry.job), entry.history));
+        let created = meta.creation_timestamp.as_ref().map(|time| time.0.as_millisecond());
+        let unedited = before.as_ref().filter(|before| before.generation == meta.generation);
+        let job = Sighting {
+            uid: uid.clone(),
+            kind: J::kind(&()).into(),
+            namespace: meta.namespace.clone().unwrap_or_default(),
+            name: meta.name.clone().unwrap_or_default(),
+            wanted_workers: job.common().workers,
+            status: Status::of(job, status),
+            created: created.or(before.as_ref().map(|before| before.created)).unwrap_or(now),
+            deleting: meta.deletion_timestamp.is_some(),
+            outline: unedited.map_or_else(|| Arc::new(Outline::of(job)), |before| before.outline.clone()),
+            generation: meta.generation,
+        };
+        let before = before.as_ref().map(|before| &before.status);
+        match (&job.status, before) {
+            (Status::Batch(status), Some(Status::Batch(before))) => {
+                history.timeline.see(Some(before), status, now)
+            }
+            (Status::Batch(status), _) => history.timeline.see(None, status, now),
+            (Status::Stream(status), _) => history.series.see(status, now),
+        }
+        if job.status.common().is_finished() && before.is_some_and(|before| !before.common().is_finished()) {
+            jobs.retire(uid.clone());
+        }
+        jobs.by_uid.insert(uid, Entry { job: Arc::new(job), history });
+    }
+
+    /// Drops a job that is gone.
+    pub fn forget(&self, uid: &str) {
+        let mut jobs = self.0.lock();
+        jobs.by_uid.remove(uid);
+        jobs.finished.retain(|other| other != uid);
+    }
+
+    /// Says why the jobs shown may be out of date or missing, or with `None`, that they no longer are.
+    pub fn set_trouble(&self, trouble: Option<String>) {
+        self.0.lock().trouble = trouble;
+    }
+
+    /// Every job, in no order.
+    pub fn jobs(&self) -> Vec<Arc<Sighting>> {
+        self.0.lock().by_uid.values().map(|entry| entry.job.clone()).collect()
+    }
+
+    /// The job with this UID.
+    pub fn job(&self, uid: &str) -> Option<Arc<Sighting>> {
+        self.0.lock().by_uid.get(uid).map(|entry| entry.job.clone())
+    }
+
+    /// Whether a page has asked for the jobs lately.
+    pub fn was_read_within(&self, time: Duration) -> bool {
+        self.0.lock().last_read.is_some_and(|read| read.elapsed() < time)
+    }
+
+    /// Notes that a page is open, and gives what it must warn of.
+    pub(crate) fn read(&self) -> Option<String> {
+        let mut jobs = self.0.lock();
+        jobs.last_read = Some(Instant::now());
+        jobs.trouble.clone()
+    }
+
+    pub(crate) fn history(&self, uid: &str, now: Millis) -> Option<Value> {
+        let jobs = self.0.lock();
+        let Entry { job, history } = jobs.by_uid.get(uid)?;
+        Some(match job.status {
+            Status::Batch(_) => history.timeline.view(now),
+            Status::Stream(_) => json!({"now": now, "samples": history.series}),
+        })
+    }
+}
+
+impl Jobs {
+    fn retire(&mut self, uid: String) {
+        self.finished.push_back(uid);
+        if self.finished.len() > FINISHED_HISTORIES
+            && let Some(oldest) = self.finished.pop_front().and_then(|uid| self.by_uid.get_mut(&uid))
+        {
+            oldest.history = History::default();
+        }
+    }
+}
+
+impl Sighting {
+    /// What the list of jobs needs, which is small however large the job is.
+    pub(crate) fn summary(&self) -> Value {
+        let common = self.status.common();
+        let mut status = json!({
+            "phase": common.phase,
+            "message": common.message,
+            "workers": common.workers,
+            "startTime": common.start_time,
+            "completionTime": common.completion_time,
+            "stalled": common.holding(ConditionType::Stalled).is_some(),
+        });
+        status["figures"] = match &self.status {
+            Status::Batch(batch) => {
+                let sum = |count: fn(&Ledger) -> u32| {
+                    count(&batch.tasks[Stage::Map]) + count(&batch.tasks[Stage::Reduce])
+                };
+                json!({"done": sum(|ledger| ledger.done.len()), "total": sum(|ledger| ledger.total)})
+            }
+            Status::Stream(stream) => json!(Sample::of(stream, 0)),
+        };
+        let Self { uid, kind, namespace, name, created, deleting, .. } = self;
+        json!({
+            "uid": uid, "kind": kind, "namespace": namespace, "name": name,
+            "created": created, "deleting": deleting, "status": status,
+        })
+    }
+}

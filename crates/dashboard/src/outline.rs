@@ -1,0 +1,87 @@
+//! What the dashboard shows of a spec. It picks names and paths, so `env`, `files` and `args` never reach the page.
+
+use std::any::Any;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use slatemill_crds::{Form, Function, Job, MapReduceJob, StreamJob, StreamJobSpec};
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Outline {
+    /// A batch job's input, functions and output in order, or a stream's sources, steps and sinks.
+    nodes: Vec<Node>,
+}
+
+#[derive(Debug, Serialize)]
+struct Node {
+    role: &'static str,
+    name: String,
+    detail: String,
+    /// The streams that it reads.
+    from: Vec<String>,
+}
+
+impl Node {
+    fn new(role: &'static str, name: &str, detail: String) -> Self {
+        Self { role, name: name.into(), detail, from: Vec::new() }
+    }
+}
+
+impl Outline {
+    pub fn of(job: &impl Job) -> Self {
+        let job = job as &dyn Any;
+        let batch = job.downcast_ref().map(Self::of_batch);
+        batch.or(job.downcast_ref().map(|job: &StreamJob| Self::of_stream(&job.spec))).unwrap_or_default()
+    }
+
+    pub fn has_updater(&self, name: &str) -> bool {
+        self.nodes.iter().any(|node| node.role == "update" && node.name == name)
+    }
+
+    fn of_batch(job: &MapReduceJob) -> Self {
+        let mut nodes = vec![Node::new("input", "input", place(&json!(job.spec.input)))];
+        nodes.extend(job.functions().into_iter().map(|(field, function)| {
+            Node::new("function", field.trim_start_matches("spec."), label(function))
+        }));
+        nodes.push(Node::new("output", "output", job.spec.output.path.clone()));
+        Self { nodes }
+    }
+
+    fn of_stream(spec: &StreamJobSpec) -> Self {
+        let sources =
+            spec.sources.iter().map(|source| Node::new("source", &source.name, place(&json!(source))));
+        let steps = spec.steps.iter().map(|step| {
+            let role = if step.update.is_some() { "update" } else { "map" };
+            let function = step.update.as_ref().or(step.map.as_ref()).map(label).unwrap_or_default();
+            Node { from: step.from.clone(), ..Node::new(role, &step.name, function) }
+        });
+        let sinks = spec.sinks.iter().map(|sink| Node {
+            from: vec![sink.from.clone()],
+            ..Node::new("sink", &place(&json!(sink)), String::new())
+        });
+        Self { nodes: sources.chain(steps).chain(sinks).collect() }
+    }
+}
+
+/// A command shows as its program alone, since its arguments may hold anything.
+fn label(function: &Function) -> String {
+    match function.form() {
+        Form::Builtin(name) => format!("builtin {name}"),
+        Form::Rust(name) => format!("rust {name}"),
+        Form::Python(target) => format!("python {target}"),
+        Form::Command(words) => format!("command {}", words.first().map_or("", String::as_str)),
+    }
+}
+
+/// Where an input, a source or a sink is.
+fn place(connector: &Value) -> String {
+    let text = |pointer| connector.pointer(pointer).and_then(Value::as_str);
+    if let Some(paths) = connector["paths"].as_array().filter(|paths| !paths.is_empty()) {
+        let more = if paths.len() > 1 { format!(" and {} more", paths.len() - 1) } else { String::new() };
+        return format!("{}{more}", text("/paths/0").unwrap_or_default());
+    }
+    (text("/files/path").map(String::from))
+        .or(text("/kafka/topic").map(|topic| format!("kafka {topic}")))
+        .or(text("/slates/step").map(|step| format!("slates of {step}")))
+        .unwrap_or_else(|| "http".into())
+}

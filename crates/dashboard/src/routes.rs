@@ -1,0 +1,154 @@
+//! The page, and the JSON behind it. The JSON is for the page alone, and may change with any release.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_fn_with_state;
+use axum::routing::get;
+use axum::{Json, Router};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::guard::guard;
+use crate::{Board, Millis};
+
+const SLATES_SHOWN: usize = 25;
+/// How long the operator's history is waited for, before our own is shown.
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(2);
+
+macro_rules! assets {
+    ($($kind:literal: $($name:literal)+;)+) => {
+        [$($((concat!("/assets/", $name), $kind, include_str!(concat!("../assets/", $name)))),+),+]
+    };
+}
+
+const PAGE: (&str, &str, &str) = ("/", "text/html; charset=utf-8", include_str!("../assets/index.html"));
+const ASSETS: &[(&str, &str, &str)] = &assets! {
+    "image/svg+xml": "icon.svg";
+    "text/css; charset=utf-8": "page.css" "charts.css";
+    "text/javascript; charset=utf-8": "app.js" "batch.js" "chart.js" "dom.js" "format.js" "graph.js" "jobs.js"
+        "layout.js" "parts.js" "slates.js" "stream.js" "timeline.js";
+};
+
+/// The slates that the user asks for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SlateQuery {
+    /// The job's namespace.
+    pub namespace: String,
+    /// The job's name.
+    pub job: String,
+    /// An updater of the job.
+    pub step: String,
+    /// What the keys start with.
+    pub prefix: String,
+    /// The most slates to give.
+    pub limit: usize,
+}
+
+/// What the dashboard's owner can get at with the user's own rights.
+#[async_trait]
+pub trait Reach: Send + Sync + 'static {
+    /// The slates in key order, each as its key and its JSON. An error is shown to the user.
+    async fn slates(&self, query: &SlateQuery) -> Result<Vec<(String, String)>, String>;
+
+    /// The body of `GET path` on the operator's dashboard, whose history goes further back than the owner's.
+    async fn ask_operator(&self, _path: &str) -> Option<Vec<u8>> {
+        None
+    }
+}
+
+/// The routes that show a [`Board`].
+#[derive(Clone)]
+pub struct Dashboard {
+    board: Board,
+    reach: Option<Arc<dyn Reach>>,
+}
+
+impl Dashboard {
+    /// A dashboard with no slate look-up.
+    pub fn new(board: Board) -> Self {
+        Self { board, reach: None }
+    }
+
+    /// Adds the slate look-up.
+    #[must_use]
+    pub fn with_reach(self, reach: impl Reach) -> Self {
+        Self { reach: Some(Arc::new(reach)), ..self }
+    }
+
+    /// `/`, `/assets/*` and `/api/*`, for a listener that is bound to `address`.
+    pub fn router(self, address: SocketAddr) -> Router {
+        let api = Router::new()
+            .route("/api/jobs", get(jobs))
+            .route("/api/jobs/{uid}", get(job))
+            .route("/api/jobs/{uid}/history", get(history))
+            .route("/api/jobs/{uid}/slates", get(slates));
+        (ASSETS.iter().chain([&PAGE]))
+            .fold(api, |routes, &(path, kind, body)| routes.route(path, get(([(CONTENT_TYPE, kind)], body))))
+            .route_layer(from_fn_with_state(address.ip().is_loopback(), guard))
+            .with_state(self)
+    }
+}
+
+type Answer = Result<Json<Value>, (StatusCode, String)>;
+
+fn gone() -> (StatusCode, String) {
+    (StatusCode::NOT_FOUND, "there is no such job".into())
+}
+
+fn now() -> Millis {
+    Timestamp::now().as_millisecond()
+}
+
+async fn jobs(State(Dashboard { board, .. }): State<Dashboard>) -> Json<Value> {
+    let jobs = Vec::from_iter(board.jobs().iter().map(|job| job.summary()));
+    Json(json!({"now": now(), "trouble": board.read(), "jobs": jobs}))
+}
+
+async fn job(State(Dashboard { board, reach }): State<Dashboard>, Path(uid): Path<String>) -> Json<Value> {
+    Json(json!({"now": now(), "trouble": board.read(), "job": board.job(&uid), "hasSlates": reach.is_some()}))
+}
+
+async fn history(State(Dashboard { board, reach }): State<Dashboard>, Path(uid): Path<String>) -> Answer {
+    // Only a UID that the board knows is put into a path.
+    let job = board.job(&uid).ok_or_else(gone)?;
+    let longer = async {
+        let (reach, path) = (reach?, format!("/api/jobs/{}/history", job.uid));
+        serde_json::from_slice(&timeout(OPERATOR_PATIENCE, reach.ask_operator(&path)).await.ok()??).ok()
+    };
+    longer.await.or_else(|| board.history(&uid, now())).map(Json).ok_or_else(gone)
+}
+
+#[derive(Deserialize)]
+struct Search {
+    step: String,
+    prefix: String,
+}
+
+async fn slates(
+    State(Dashboard { board, reach }): State<Dashboard>,
+    Path(uid): Path<String>,
+    Query(Search { step, prefix }): Query<Search>,
+) -> Answer {
+    let job = board.job(&uid).ok_or_else(gone)?;
+    let mend = "the operator never reads user data; look slates up under `slatemill ui`";
+    let reach = reach.ok_or_else(|| (StatusCode::NOT_IMPLEMENTED, mend.to_owned()))?;
+    if !job.outline.has_updater(&step) {
+        return Err((StatusCode::NOT_FOUND, format!("the job has no updater {step:?}")));
+    }
+    let (namespace, job) = (job.namespace.clone(), job.name.clone());
+    let query = SlateQuery { namespace, job, step, prefix, limit: SLATES_SHOWN + 1 };
+    let mut slates = reach.slates(&query).await.map_err(|cause| (StatusCode::BAD_GATEWAY, cause))?;
+    let more = slates.len() > SLATES_SHOWN;
+    slates.truncate(SLATES_SHOWN);
+    // A slate stays text, because a browser would round its large numbers.
+    Ok(Json(json!({"slates": slates, "more": more})))
+}
