@@ -7,11 +7,17 @@ imagePullSecrets: []
 
 operator:
   image: localhost/slatemill-operator:dev
+  # One leads, and the others stand by.
+  replicas: 2
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
+  priorityClassName: ""
+
+# The namespaces whose jobs the operator runs, and in which alone it has rights. Each must exist. Empty: all.
+watchNamespaces: []
 
 worker:
   # For jobs that name no image, and the source of the worker binary for those that do.
@@ -46,5 +52,31 @@ minio:
     # Empty: the cluster's default.
     storageClass: ""
 
-# The namespaces that get the bundled MinIO's Secret. Each must exist.
+# The namespaces that get the bundled MinIO's Secret. Each must exist. watchNamespaces, if set, takes its place.
 jobNamespaces: [default]
+
+# Limits who can connect to the operator, MinIO and workers. Workers are covered in jobNamespaces.
+# It takes a network plugin that enforces NetworkPolicies.
+networkPolicy:
+  enabled: false
+  # Each is a list of peers, as under `from` in a NetworkPolicy. Empty: anyone.
+  metricsFrom: []
+  dashboardFrom: []
+  # For the HTTP routes of streams with http.expose.
+  streamsFrom: []
+
+# Of the operator and the workers: text or json.
+logFormat: text
+
+dashboard:
+  enabled: true
+  # False: on the operator's loopback, for `slatemill ui`. True: behind a Service, with no login.
+  expose: false
+
+metrics:
+  enabled: true
+  # Needs the Prometheus Operator's CRDs.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}

@@ -10,7 +10,8 @@ use slatemill_crds::Job;
 
 use crate::context::Context;
 
-const FINALIZER: &str = "slatemill.dev/clean-up";
+/// The finalizer that holds a job until its workers have cleaned up.
+pub const CLEAN_UP: &str = "slatemill.dev/clean-up";
 /// How long one call may take. The client sets no limit of its own.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -55,20 +56,29 @@ pub async fn delete<R: Resource + Clone + DeserializeOwned + std::fmt::Debug>(
     }
 }
 
-/// Adds or removes our finalizer, and leaves any others as they are.
-pub async fn set_finalizer<J: Job>(context: &Context, job: &J, present: bool) -> kube::Result<()> {
+/// Adds or removes one of our finalizers, and leaves any others as they are. It does nothing to a job that a later
+/// leader has claimed, since that changes the version that the patch names.
+pub async fn set_finalizer<J: Job>(
+    context: &Context,
+    job: &J,
+    finalizer: &str,
+    present: bool,
+) -> kube::Result<()> {
     let (jobs, name, uid) = (api::<J>(context, job), job.name_any(), job.uid());
     let mut meta = job.meta().clone();
     loop {
         let mut finalizers = meta.finalizers.unwrap_or_default();
-        let had = finalizers.extract_if(.., |finalizer| finalizer == FINALIZER).count() > 0;
+        let had = finalizers.extract_if(.., |other| other == finalizer).count() > 0;
         if had == present || meta.uid != uid {
             return Ok(());
         }
-        finalizers.extend(present.then(|| FINALIZER.into()));
+        finalizers.extend(present.then(|| finalizer.into()));
         let patch = json!({"metadata": {"finalizers": finalizers, "resourceVersion": meta.resource_version}});
         match call(jobs.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await {
-            Err(error) if refusal(&error) == Some(409) => meta = call(jobs.get(&name)).await?.meta().clone(),
+            Err(error) if refusal(&error) == Some(409) => match call(jobs.get_opt(&name)).await? {
+                Some(fresh) if !context.yields(&fresh) => meta = fresh.meta().clone(),
+                _ => return Ok(()),
+            },
             Err(error) if refusal(&error) != Some(404) => return Err(error),
             _ => return Ok(()),
         }

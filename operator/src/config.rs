@@ -1,18 +1,36 @@
 //! The operator's settings, which the chart gives as environment variables.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use clap::Parser;
+use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::EnvVar;
+use kube::{Api, Client, Resource};
 use slatemill_crds::Storage;
 
 /// Runs MapReduceJobs and StreamJobs as pods.
 #[derive(Clone, Debug, Parser)]
 #[command(version)]
 pub struct Config {
-    /// Where to serve workers and probes.
+    /// Where the leader serves workers.
     #[arg(long, env = "SLATEMILL_LISTEN", default_value = "0.0.0.0:8080")]
     pub listen: SocketAddr,
+    /// Where every replica serves /healthz and /readyz.
+    #[arg(long, env = "SLATEMILL_PROBES_LISTEN", default_value = "0.0.0.0:8082")]
+    pub probes: SocketAddr,
+    /// The name of this replica's pod.
+    #[arg(long, env = "SLATEMILL_POD_NAME")]
+    pub pod_name: String,
+    /// The label selector of all replicas' pods.
+    #[arg(long, env = "SLATEMILL_REPLICAS")]
+    pub replicas: String,
+    /// The Lease, in this pod's namespace, by which they elect a leader.
+    #[arg(long, env = "SLATEMILL_LEASE", default_value = "slatemill-operator")]
+    pub lease: String,
+    /// The namespaces whose jobs to run, with commas between. Default: all.
+    #[arg(long, env = "SLATEMILL_NAMESPACES", value_delimiter = ',')]
+    namespaces: Vec<String>,
     /// The URL at which pods reach this operator.
     #[arg(long, env = "SLATEMILL_OPERATOR_URL")]
     pub url: String,
@@ -46,17 +64,47 @@ fn parse_env(text: &str) -> serde_json::Result<Vec<EnvVar>> {
 impl Config {
     /// A job's storage with the defaults filled in, and nothing empty.
     pub fn storage_for(&self, own: Option<&Storage>) -> Storage {
-        let own = own.cloned().unwrap_or_default();
-        let pick = |own: Option<String>, default: Option<&String>| {
-            own.or(default.cloned()).filter(|text| !text.is_empty())
-        };
-        // The chart's keys are for the chart's store. They are never sent to one that a job names.
-        let secret = self.storage_credentials_secret.as_ref().filter(|_| own.endpoint.is_none());
-        Storage {
-            endpoint: pick(own.endpoint, self.storage_endpoint.as_ref()),
-            bucket: pick(own.bucket, self.storage_bucket.as_ref()),
-            region: pick(own.region, self.storage_region.as_ref()),
-            credentials_secret: pick(own.credentials_secret, secret),
+        own.cloned().unwrap_or_default().over(&Storage {
+            endpoint: self.storage_endpoint.clone(),
+            bucket: self.storage_bucket.clone(),
+            region: self.storage_region.clone(),
+            credentials_secret: self.storage_credentials_secret.clone(),
+        })
+    }
+
+    /// Where to watch. No two overlap, since a job must have one controller.
+    pub fn scopes(&self) -> Vec<Scope> {
+        let names: BTreeSet<_> = self.namespaces.iter().filter(|name| !name.is_empty()).cloned().collect();
+        if names.is_empty() {
+            vec![Scope::Cluster]
+        } else {
+            names.into_iter().map(Scope::Namespace).collect()
+        }
+    }
+}
+
+/// What one watch covers.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Cluster,
+    Namespace(String),
+}
+
+impl Scope {
+    pub fn covers(&self, object: &impl Resource) -> bool {
+        match self {
+            Self::Cluster => true,
+            Self::Namespace(name) => object.meta().namespace.as_ref() == Some(name),
+        }
+    }
+
+    pub fn api<R: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+        client: &Client,
+    ) -> Api<R> {
+        match self {
+            Self::Cluster => Api::all(client.clone()),
+            Self::Namespace(name) => Api::namespaced(client.clone(), name),
         }
     }
 }

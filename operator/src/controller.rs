@@ -12,7 +12,7 @@ use slatemill_coordinator::{Cause, JOB_UID_LABEL, Severity, Surroundings};
 use slatemill_crds::Job;
 use tokio::sync::{Notify, watch};
 
-use crate::calls::{api, call, delete, is_owned, set_finalizer};
+use crate::calls::{CLEAN_UP, api, call, delete, is_owned, set_finalizer};
 use crate::context::Context;
 use crate::events::Events;
 use crate::fleet::Fleet;
@@ -29,9 +29,12 @@ type Status<K> = <<K as slatemill_coordinator::Coordinator>::Job as Job>::Status
 
 /// Controls the job that `view` shows, until it is gone. `bell` rings when its pods or the jobs around it change.
 pub async fn run<K: Kind>(context: Arc<Context>, mut view: watch::Receiver<K::Job>, bell: Arc<Notify>) {
-    context.all_listed().await;
+    let first = view.borrow().clone();
+    context.all_listed(&first).await;
+    drop(first);
     let job = view.borrow_and_update().clone();
-    let mut controller = Controller::<K>::start(context, job);
+    let Ok((store, job)) = ApiStore::claim(context.clone(), job).await else { return };
+    let mut controller = Controller::<K>::start(context, store, job);
     let _connection = controller.context.switchboard.connect(&controller.uid, &controller.actor);
     let mut again = None;
     loop {
@@ -72,14 +75,13 @@ struct Controller<K: Kind> {
 }
 
 impl<K: Kind> Controller<K> {
-    fn start(context: Arc<Context>, job: K::Job) -> Self {
+    fn start(context: Arc<Context>, store: ApiStore<K::Job>, job: K::Job) -> Self {
         let (uid, now) = (job.uid().unwrap_or_default(), Timestamp::now());
         let mut fleet = Fleet::default();
         let lost = fleet.observe(pods_of(&context, &job), now);
         context.directory.set_pods(&uid, fleet.uids());
         let surroundings =
             Surroundings { workers: fleet.kept(), obstacle: None, waiting: context.directory.waiting(&uid) };
-        let store = ApiStore::new(api(&context, &job), job.clone());
         let actor = slatemill_control::spawn::<K, _>(job.clone(), surroundings, store);
         lost.into_iter().for_each(|(worker, loss)| actor.lose(worker, loss));
         let events = Events::new(&context, job.object_ref(&()));
@@ -112,7 +114,8 @@ impl<K: Kind> Controller<K> {
             self.actor.lose(worker, loss);
         }
         self.context.directory.set_pods(&self.uid, self.fleet.uids());
-        // A snapshot of an older spec could start pods for a job that has since been suspended. A newer one is coming.
+        // A snapshot of an older spec could start pods for a job that has since been suspended, or free one that
+        // has yet to clean up: deletion raises the generation too. A newer one is coming.
         let is_current = |snapshot: &&Snapshot<Status<K>>| {
             snapshot.status.as_ref().observed_generation >= self.job.meta().generation
         };
@@ -120,15 +123,17 @@ impl<K: Kind> Controller<K> {
         let (demand, finished) = (snapshot.demand, snapshot.status.as_ref().completion_time.clone());
 
         // The finalizer is there only while there may be something to clean, so a finished job needs no operator to go.
-        if !demand.settled && self.job.meta().deletion_timestamp.is_none() {
-            set_finalizer(&self.context, &self.job, true).await?;
+        let is_deleted = self.job.meta().deletion_timestamp.is_some();
+        let holds = !demand.settled || (!is_deleted && K::cleans_on_delete(&self.job));
+        if holds && !is_deleted {
+            set_finalizer(&self.context, &self.job, CLEAN_UP, true).await?;
         }
         let unsettled_pods = self.keep_pods(demand.workers, now).await?;
         self.keep_service().await?;
-        if !demand.settled {
+        if holds {
             return Ok(unsettled_pods.then_some(SOON));
         }
-        set_finalizer(&self.context, &self.job, false).await?;
+        set_finalizer(&self.context, &self.job, CLEAN_UP, false).await?;
 
         let Some(expiry) = finished.zip(K::ttl(&self.job)).map(|(finished, ttl)| finished.0 + ttl) else {
             return Ok(None);
@@ -136,7 +141,7 @@ impl<K: Kind> Controller<K> {
         if now < expiry {
             return Ok(Some(expiry.duration_since(now).unsigned_abs().min(Duration::from_secs(3600))));
         }
-        if !self.context.directory.is_awaited(&self.uid) {
+        if !self.context.directory.is_awaited(&self.uid) && self.context.owns(&self.job).await? {
             delete(&api::<K::Job>(&self.context, &self.job), &self.job).await?;
         }
         Ok(None)
@@ -145,16 +150,21 @@ impl<K: Kind> Controller<K> {
     /// Creates and deletes pods, and says whether time alone may call for more of that.
     async fn keep_pods(&mut self, wanted: u32, now: Timestamp) -> kube::Result<bool> {
         let pods = api::<Pod>(&self.context, &self.job);
-        let model = pod::worker(&self.job, K::http(&self.job).as_ref(), &self.context.config);
+        let model = pod::worker(&self.job, &K::needs(&self.job), &self.context.config);
         let plan =
             self.fleet.plan(wanted, model.as_ref().ok(), &self.context.directory.heard(&self.uid), now);
+        let may_create = self.refused.as_ref().is_none_or(|(_, when)| *when + REFUSAL_DELAY <= now);
+        let acts = !plan.delete.is_empty() || (plan.create > 0 && may_create);
+        if acts && !self.context.owns(&self.job).await? {
+            return Ok(false);
+        }
         for pod in &plan.delete {
             delete(&pods, pod).await?;
             self.fleet.deleted(pod);
         }
         if plan.create == 0 {
             self.refused = None;
-        } else if self.refused.as_ref().is_none_or(|(_, when)| *when + REFUSAL_DELAY <= now) {
+        } else if may_create {
             self.refused = self.create(&pods, model, plan.create).await.err().map(|cause| (cause, now));
         }
         let workers = self.fleet.kept();
@@ -178,10 +188,13 @@ impl<K: Kind> Controller<K> {
     }
 
     async fn keep_service(&mut self) -> kube::Result<()> {
-        let Some(wanted) = K::http(&self.job).map(|http| http.expose) else { return Ok(()) };
+        let Some(wanted) = K::needs(&self.job).http.map(|http| http.expose) else { return Ok(()) };
         let Some(service) = pod::service(&self.job).ok().filter(|_| self.exposed != Some(wanted)) else {
             return Ok(());
         };
+        if !self.context.owns(&self.job).await? {
+            return Ok(());
+        }
         let services = api::<Service>(&self.context, &self.job);
         let existing = call(services.get_opt(&service.name_any())).await?;
         match existing.filter(|existing| is_owned(existing, &self.uid)) {
@@ -201,7 +214,8 @@ impl<K: Kind> Controller<K> {
 }
 
 fn pods_of(context: &Context, job: &impl Job) -> Vec<Arc<Pod>> {
-    let (uid, mut pods) = (job.uid().unwrap_or_default(), context.pods.state());
+    let uid = job.uid().unwrap_or_default();
+    let mut pods: Vec<_> = context.pods.iter().flat_map(|store| store.state()).collect();
     pods.retain(|pod| {
         pod.labels().get(JOB_UID_LABEL) == Some(&uid) && pod.metadata.namespace == job.meta().namespace
     });

@@ -1,5 +1,6 @@
 //! The little in which the two kinds of job differ for the operator.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use slatemill_coordinator::stream::StreamCoordinator;
@@ -13,10 +14,23 @@ pub trait Kind: Coordinator {
         None
     }
 
-    /// Access to the job's HTTP routes, if it has any.
-    fn http(_job: &Self::Job) -> Option<Http> {
-        None
+    /// Whether a job that has finished still has something to clean up when it is deleted.
+    fn cleans_on_delete(_job: &Self::Job) -> bool {
+        false
     }
+
+    fn needs(_job: &Self::Job) -> Needs {
+        Needs::default()
+    }
+}
+
+/// What a job's pods need beyond the fields that both kinds have.
+#[derive(Default)]
+pub struct Needs {
+    /// Access to the job's HTTP routes, if it has any.
+    pub http: Option<Http>,
+    /// The Secrets to mount.
+    pub secrets: BTreeSet<String>,
 }
 
 impl Kind for BatchCoordinator {
@@ -26,7 +40,14 @@ impl Kind for BatchCoordinator {
 }
 
 impl Kind for StreamCoordinator {
-    fn http(job: &StreamJob) -> Option<Http> {
-        Some(job.spec.http.clone())
+    fn cleans_on_delete(job: &StreamJob) -> bool {
+        job.spec.state.delete_with_job
+    }
+
+    fn needs(job: &StreamJob) -> Needs {
+        let spec = serde_json::json!(job.spec);
+        let ends = ["sources", "sinks"].into_iter().filter_map(|field| spec[field].as_array()).flatten();
+        let secrets = ends.filter_map(|end| end["kafka"]["configSecret"].as_str().map(String::from));
+        Needs { http: Some(job.spec.http.clone()), secrets: secrets.collect() }
     }
 }

@@ -1,45 +1,52 @@
-//! The Slatemill operator: one controller per job, which drives the job's actor and keeps its pods.
+//! The Slatemill operator. One replica leads; it runs a controller for each job, which drives the job's actor and
+//! keeps its pods.
 //!
 //! It touches no user data and reads no Secret. Everything it knows is in the API server, so it can be killed at
 //! any time.
 
+mod beacon;
 mod calls;
 mod config;
 mod context;
 mod controller;
 mod directory;
+mod election;
 mod events;
 mod fleet;
 mod gate;
 mod health;
 mod kinds;
+mod leader;
 mod pod;
 mod status;
 #[cfg(test)]
 mod tests;
 mod watch;
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
+use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use clap::Parser;
-use slatemill_coordinator::BatchCoordinator;
-use slatemill_coordinator::stream::StreamCoordinator;
+use slatemill_crds::Term;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::config::Config;
-use crate::context::Context;
-use crate::gate::TokenGate;
+use crate::election::Election;
+
+/// How long a replica that has stepped down waits before it stands again.
+const RESPITE: Duration = Duration::from_secs(1);
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let filter = EnvFilter::try_from_env("SLATEMILL_LOG").unwrap_or_else(|_| "info".into());
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(std::io::stdout().is_terminal()).init();
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(io::stdout().is_terminal()).init();
     match run(Config::parse()).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -50,21 +57,51 @@ async fn main() -> ExitCode {
 }
 
 async fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
-    let listener = TcpListener::bind(config.listen).await?.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let (pods, pod_writer) = kube::runtime::reflector::store();
-    let context = Arc::new(Context::new(kube::Client::try_default().await?, config, pods));
-    let listed = context.clone();
-    let routes = (context.switchboard.router(TokenGate::new(context.clone())))
-        .route("/healthz", get(async || "ok"))
-        .route("/readyz", get(async move || listed.all_listed().await));
-    let mut terminate = signal(SignalKind::terminate())?;
+    let client = kube::Client::try_default().await?;
+    let election = Arc::new(Election::new(&client, &config));
+    let probes = axum::serve(TcpListener::bind(config.probes).await?, probes(election.clone()));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
     tokio::select! {
-        served = axum::serve(listener, routes).into_future() => served?,
-        () = watch::pods(&context, pod_writer) => {}
-        () = watch::jobs::<BatchCoordinator>(&context) => {}
-        () = watch::jobs::<StreamCoordinator>(&context) => {}
-        _ = terminate.recv() => {}
+        served = probes.into_future() => served?,
+        stopped = take_turns(&client, &config, &election) => stopped?,
     }
     Ok(())
+}
+
+/// A standby is ready too, or a rolling upgrade could never go past it.
+fn probes(election: Arc<Election>) -> Router {
+    let readiness =
+        async move || if election.has_joined() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(readiness))
+}
+
+/// Stands by and leads in turn, until SIGTERM.
+async fn take_turns(client: &kube::Client, config: &Config, election: &Election) -> io::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    // Jobs can outlive the Lease, as after a restore from backup. Then only they know how far terms have come.
+    let mut latest = Term::default();
+    loop {
+        let mut reign = tokio::select! {
+            reign = election.win(latest) => reign,
+            _ = terminate.recv() => return Ok(()),
+        };
+        let term = reign.term;
+        latest = term;
+        tracing::info!(term = term.0, "leading");
+        let cause = tokio::select! {
+            cause = election.hold(&mut reign) => Some(cause),
+            later = leader::lead(client, config, term) => {
+                latest = later?;
+                Some("a job has a later term")
+            }
+            _ = terminate.recv() => None,
+        };
+        let Some(cause) = cause else {
+            election.resign(reign).await;
+            tracing::info!("handed over");
+            return Ok(());
+        };
+        tracing::warn!(term = term.0, cause, "stepped down");
+        tokio::time::sleep(RESPITE).await;
+    }
 }

@@ -17,6 +17,7 @@ use slatemill_protocol::Place;
 
 use crate::config::Config;
 use crate::gate::AUDIENCE;
+use crate::kinds::Needs;
 
 /// The name of the container that runs the worker.
 pub const CONTAINER: &str = "worker";
@@ -27,15 +28,16 @@ const USER: i64 = 65532;
 const BIN: &str = "/slatemill/bin";
 const FILES: &str = "/slatemill/files";
 const SCRATCH: &str = "/slatemill/scratch";
+const SECRETS: &str = "/var/run/slatemill/secrets";
 const TOKEN: &str = "/slatemill/token";
 
-/// The pod to run for `job`, or why there can be none. `http` is a stream's.
-pub fn worker<J: Job>(job: &J, http: Option<&Http>, config: &Config) -> Result<Pod, Cause> {
+/// The pod to run for `job`, or why there can be none.
+pub fn worker<J: Job>(job: &J, needs: &Needs, config: &Config) -> Result<Pod, Cause> {
     let template = job
         .common()
         .parsed_pod_template()
         .map_err(|problem| Cause::new("InvalidSpec", problem.to_string()))?;
-    let mut spec: PodSpec = typed(base(job, http, config)?)?;
+    let mut spec: PodSpec = typed(base(job, needs, config)?)?;
     spec.merge_from(template.spec.unwrap_or_default());
     // A worker's name stands for one process, so a container is never started twice.
     spec.restart_policy = Some("Never".into());
@@ -104,8 +106,8 @@ fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Cause> {
 }
 
 /// The pod's spec before `podTemplate`. It meets the restricted pod standard.
-fn base<J: Job>(job: &J, http: Option<&Http>, config: &Config) -> Result<Value, Cause> {
-    let spec = job.common();
+fn base<J: Job>(job: &J, needs: &Needs, config: &Config) -> Result<Value, Cause> {
+    let (spec, http) = (job.common(), needs.http.as_ref());
     let confined = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
     let pull_policy = Some(&config.worker_pull_policy).filter(|policy| !policy.is_empty());
     let token =
@@ -118,11 +120,18 @@ fn base<J: Job>(job: &J, http: Option<&Http>, config: &Config) -> Result<Value, 
         let sources = spec.files_from.iter().map(|from| json!({"configMap": {"name": from.config_map}}));
         volumes.push(("slatemill-files", FILES, json!({"projected": {"sources": Vec::from_iter(sources)}})));
     }
+    // Optional, because a volume that cannot be mounted is explained only in an Event. The worker names the Secret.
+    let secrets: Vec<_> = (needs.secrets.iter().enumerate())
+        .map(|(index, name)| (format!("slatemill-secret-{index}"), format!("{SECRETS}/{name}"), name))
+        .collect();
+    for (volume, path, name) in &secrets {
+        volumes.push((volume, path, json!({"secret": {"secretName": name, "optional": true}})));
+    }
     let mut worker = json!({
         "name": CONTAINER,
         "image": spec.image.as_ref().unwrap_or(&config.worker_image),
         "imagePullPolicy": pull_policy.filter(|_| spec.image.is_none()),
-        "env": environment(job, http, config)?,
+        "env": environment(job, needs, config)?,
         "resources": spec.resources,
         "securityContext": confined,
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -172,8 +181,8 @@ fn base<J: Job>(job: &J, http: Option<&Http>, config: &Config) -> Result<Value, 
     }))
 }
 
-fn environment<J: Job>(job: &J, http: Option<&Http>, config: &Config) -> Result<Vec<Value>, Cause> {
-    let (spec, uid) = (job.common(), job.uid().unwrap_or_default());
+fn environment<J: Job>(job: &J, needs: &Needs, config: &Config) -> Result<Vec<Value>, Cause> {
+    let (spec, uid, http) = (job.common(), job.uid().unwrap_or_default(), needs.http.as_ref());
     let Storage { endpoint, bucket, region, credentials_secret } = config.storage_for(spec.storage.as_ref());
     let bucket = bucket.ok_or_else(|| {
         Cause::new("NoBucket", "no bucket: set spec.storage.bucket, or the chart's storage.bucket")
@@ -200,6 +209,7 @@ fn environment<J: Job>(job: &J, http: Option<&Http>, config: &Config) -> Result<
         from(Place::POD_IP, json!({"fieldRef": {"fieldPath": "status.podIP"}})),
         from(Place::POD_MEMORY, json!({"resourceFieldRef": {"resource": "limits.memory"}})),
     ];
+    env.extend((!needs.secrets.is_empty()).then(|| plain("SLATEMILL_SECRETS", SECRETS)));
     env.extend(endpoint.map(|url| plain("AWS_ENDPOINT_URL_S3", &url)));
     env.extend(region.map(|region| plain("AWS_REGION", &region)));
     if let Some(name) = credentials_secret {

@@ -1,5 +1,6 @@
-//! A job's status in the API server.
+//! A job's status in the API server. Every write carries this leader's term.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::PostParams;
@@ -8,27 +9,69 @@ use serde_json::{Value, json};
 use slatemill_control::{Saved, StatusStore};
 use slatemill_crds::Job;
 
-use crate::calls::{call, refusal};
+use crate::calls::{api, call, refusal};
+use crate::context::Context;
 
 const RETRY_DELAY: Duration = Duration::from_millis(500);
 
-/// The job has been deleted, or a newer operator has taken it over.
+/// The job has been deleted, or a later leader or release has taken it over.
 #[derive(Debug)]
 pub struct Gone;
 
+type Outcome<J> = Result<Saved<J>, Gone>;
+
 pub struct ApiStore<J> {
+    context: Arc<Context>,
     api: Api<J>,
     /// The job as the API server last gave it.
     last: J,
 }
 
 impl<J: Job> ApiStore<J> {
-    pub fn new(api: Api<J>, job: J) -> Self {
-        Self { api, last: job }
+    /// Takes `job` over, and gives it as it then stands. From here on no earlier leader can write or confirm anything.
+    pub async fn claim(context: Arc<Context>, job: J) -> Result<(Self, J), Gone> {
+        let mut store = Self { api: api(&context, &job), context, last: job };
+        store.stamp().await?;
+        let job = store.last.clone();
+        Ok((store, job))
+    }
+
+    /// Puts this term into the stored status. A new job gets it with its first save, and one that is over and done
+    /// with needs no owner.
+    async fn stamp(&mut self) -> Result<(), Gone> {
+        while let Some(status) = self.last.status().cloned() {
+            let is_over = status.as_ref().is_finished() && self.last.finalizers().is_empty();
+            let is_ours = status.as_ref().term == self.context.term;
+            if is_over || is_ours || matches!(self.write(&status).await?, Saved::Stored) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only an earlier leader can have overtaken this one, and it must not do so twice.
+    async fn reclaim(&mut self, outcome: Saved<J>) -> Outcome<J> {
+        if matches!(outcome, Saved::Stored) {
+            return Ok(outcome);
+        }
+        self.stamp().await?;
+        Ok(Saved::Overtaken(Box::new(self.last.clone())))
+    }
+
+    async fn write(&mut self, status: &J::Status) -> Outcome<J> {
+        let mut status = json!(status);
+        status["term"] = json!(self.context.term);
+        loop {
+            match self.try_write(&status).await {
+                Ok(Some(outcome)) => return outcome,
+                Ok(None) => {}
+                Err(error) => self.wait_out(error).await,
+            }
+        }
     }
 
     /// One try. `None` means that only the spec or metadata had moved, and the write is to be repeated.
-    async fn try_save(&mut self, status: &Value) -> kube::Result<Option<Result<Saved<J>, Gone>>> {
+    async fn try_write(&mut self, status: &Value) -> kube::Result<Option<Outcome<J>>> {
         let (name, meta) = (self.last.name_any(), self.last.meta());
         let body = json!({
             "apiVersion": J::api_version(&()),
@@ -44,17 +87,27 @@ impl<J: Job> ApiStore<J> {
             Err(error) if matches!(refusal(&error), Some(404 | 409)) => {}
             Err(error) => return Err(error),
         }
-        let fresh = call(self.api.get_opt(&name)).await?.filter(|fresh| fresh.uid() == self.last.uid());
-        let Some(Ok(fresh)) = fresh.map(Job::readable) else { return Ok(Some(Err(Gone))) };
-        let (before, stored) = (std::mem::replace(&mut self.last, fresh), json!(self.last.status()));
-        Ok(if stored == *status {
+        Ok(match self.reread().await? {
+            Ok(Saved::Stored) => None,
             // An earlier try got through, and its answer did not.
-            Some(Ok(Saved::Stored))
-        } else if stored == json!(before.status()) {
-            None
-        } else {
-            Some(Ok(Saved::Overtaken(Box::new(self.last.clone()))))
+            Ok(Saved::Overtaken(job)) if json!(job.status()) == *status => Some(Ok(Saved::Stored)),
+            outcome => Some(outcome),
         })
+    }
+
+    /// Reads the job again. `Stored` means that its status has not moved.
+    async fn reread(&mut self) -> kube::Result<Outcome<J>> {
+        let fresh = call(self.api.get_opt(&self.last.name_any())).await?;
+        let ours = fresh.filter(|fresh| fresh.uid() == self.last.uid() && !self.context.yields(fresh));
+        let Some(Ok(fresh)) = ours.map(Job::readable) else { return Ok(Err(Gone)) };
+        let before = std::mem::replace(&mut self.last, fresh);
+        let has_moved = before.status() != self.last.status();
+        Ok(Ok(if has_moved { Saved::Overtaken(Box::new(self.last.clone())) } else { Saved::Stored }))
+    }
+
+    async fn wait_out(&self, error: kube::Error) {
+        tracing::warn!(job = self.last.name_any(), %error, "cannot reach the job's status");
+        tokio::time::sleep(RETRY_DELAY).await;
     }
 }
 
@@ -62,16 +115,16 @@ impl<J: Job> StatusStore<J> for ApiStore<J> {
     type Error = Gone;
     const PACE: Duration = Duration::from_millis(200);
 
-    async fn save(&mut self, status: &J::Status) -> Result<Saved<J>, Gone> {
-        let status = json!(status);
+    async fn save(&mut self, status: &J::Status) -> Outcome<J> {
+        let outcome = self.write(status).await?;
+        self.reclaim(outcome).await
+    }
+
+    async fn check(&mut self) -> Outcome<J> {
         loop {
-            match self.try_save(&status).await {
-                Ok(Some(outcome)) => return outcome,
-                Ok(None) => {}
-                Err(error) => {
-                    tracing::warn!(job = self.last.name_any(), %error, "cannot write status");
-                    tokio::time::sleep(RETRY_DELAY).await;
-                }
+            match self.reread().await {
+                Ok(outcome) => return self.reclaim(outcome?).await,
+                Err(error) => self.wait_out(error).await,
             }
         }
     }

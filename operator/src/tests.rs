@@ -10,12 +10,14 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use slatemill_coordinator::Loss;
-use slatemill_crds::MapReduceJob;
+use slatemill_crds::{MapReduceJob, Term};
 use slatemill_protocol::WorkerId;
 
 use crate::config::Config;
+use crate::election::Vigil;
 use crate::fleet::Fleet;
 use crate::health::{self, Health};
+use crate::kinds::Needs;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
@@ -27,9 +29,8 @@ fn built(name: &str, mut spec: Value) -> Value {
     }
     let job: MapReduceJob =
         serde_json::from_value(json!({"metadata": {"name": name, "uid": "u"}, "spec": spec})).unwrap();
-    let flags =
-        "operator --url=http://op --worker-image=stock --storage-bucket=b --storage-credentials-secret=keys";
-    json!(crate::pod::worker(&job, None, &Config::parse_from(flags.split(' '))).unwrap())
+    let flags = "operator --pod-name=op --replicas=op --url=http://op --worker-image=stock --storage-bucket=b --storage-credentials-secret=keys";
+    json!(crate::pod::worker(&job, &Needs::default(), &Config::parse_from(flags.split(' '))).unwrap())
 }
 
 fn pod(name: &str, status: Value) -> Arc<Pod> {
@@ -135,4 +136,24 @@ fn a_pod_that_runs_but_never_calls_is_an_obstacle() {
     fleet.observe(vec![pod("a", worker_is(json!({"running": {}})))], NOW);
     let mut obstacle = |seconds| fleet.plan(1, None, &heard(), NOW + Duration::from_secs(seconds)).obstacle;
     assert_eq!((obstacle(0), obstacle(12).unwrap().reason.as_str()), (None, "WorkerUnheard"));
+}
+
+#[test]
+fn a_standby_takes_only_a_lease_that_is_free_or_that_it_has_itself_seen_stand_still() {
+    // By the holder's clock this was renewed long ago.
+    let lease = |holder: Option<&str>, version: &str| {
+        let metadata = json!({"resourceVersion": version, "annotations": {"slatemill.dev/term": "7"}});
+        let spec = json!({"holderIdentity": holder, "renewTime": "2001-01-01T00:00:00.000000Z"});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+    };
+    let start = tokio::time::Instant::now();
+    let mut vigil = Vigil::new(Term(3), start);
+    let mut opening = |lease, seconds| vigil.opening(&lease, "me", start + Duration::from_secs(seconds));
+    assert_eq!(opening(lease(Some("other"), "1"), 0), None);
+    assert_eq!(opening(lease(Some("other"), "2"), 60), None);
+    assert_eq!(opening(lease(Some("other"), "2"), 71), None);
+    assert_eq!(opening(lease(Some("other"), "2"), 72), Some(Term(8)));
+    assert_eq!(opening(lease(None, "3"), 72), Some(Term(8)));
+    assert_eq!(opening(lease(Some("me"), "4"), 72), Some(Term(8)));
+    assert_eq!(opening(Default::default(), 72), Some(Term(8)), "a deleted Lease does not reset the terms");
 }

@@ -10,19 +10,20 @@ use kube::core::DeserializeGuard;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::watcher::Event;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Resource, ResourceExt};
 use slatemill_coordinator::{Cause, JOB_UID_LABEL, Severity};
 use slatemill_crds::Job;
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
+use crate::config::Scope;
 use crate::context::Context;
 use crate::events::Events;
 use crate::kinds::Kind;
 
 /// Keeps the store of pods current, and wakes the controller of each pod that changes.
-pub async fn pods(context: &Context, store: Writer<Pod>) {
-    let events =
-        watcher(Api::<Pod>::all(context.client.clone()), watcher::Config::default().labels(JOB_UID_LABEL));
+pub async fn pods(context: &Context, scope: &Scope, store: Writer<Pod>) {
+    let events = watcher(scope.api::<Pod>(&context.client), watcher::Config::default().labels(JOB_UID_LABEL));
     let mut events =
         pin!(events.default_backoff().modify(|pod| pod.metadata.managed_fields = None).reflect(store));
     let mut listed = false;
@@ -31,7 +32,7 @@ pub async fn pods(context: &Context, store: Writer<Pod>) {
             Ok(Event::Apply(pod) | Event::Delete(pod)) => {
                 pod.labels().get(JOB_UID_LABEL).inspect(|uid| context.directory.ring(uid));
             }
-            Ok(Event::InitDone) if !std::mem::replace(&mut listed, true) => context.mark_listed(),
+            Ok(Event::InitDone) if !std::mem::replace(&mut listed, true) => context.mark_listed(scope),
             Ok(Event::InitDone) => context.directory.ring_all(),
             Ok(Event::Init | Event::InitApply(_)) => {}
             Err(error) => tracing::warn!(%error, "cannot watch pods"),
@@ -40,8 +41,8 @@ pub async fn pods(context: &Context, store: Writer<Pod>) {
 }
 
 /// Runs one controller for each job of a kind.
-pub async fn jobs<K: Kind>(context: &Arc<Context>) {
-    let api = Api::<DeserializeGuard<K::Job>>::all(context.client.clone());
+pub async fn jobs<K: Kind>(context: &Arc<Context>, scope: &Scope) {
+    let api = scope.api::<DeserializeGuard<K::Job>>(&context.client);
     let mut events = pin!(watcher(api, watcher::Config::default()).default_backoff());
     let mut controllers = Controllers::<K> { context, feeds: HashMap::new() };
     let (mut listed, mut seen) = (false, HashSet::new());
@@ -59,7 +60,7 @@ pub async fn jobs<K: Kind>(context: &Arc<Context>) {
                     controllers.feeds.keys().filter(|uid| !seen.contains(*uid)).cloned().collect();
                 gone.iter().for_each(|uid| controllers.remove(uid));
                 if !std::mem::replace(&mut listed, true) {
-                    context.mark_listed();
+                    context.mark_listed(scope);
                 }
             }
             Err(error) => tracing::warn!(%error, kind = %K::Job::kind(&()), "cannot watch jobs"),
@@ -69,8 +70,8 @@ pub async fn jobs<K: Kind>(context: &Arc<Context>) {
 
 struct Controllers<'a, K: Kind> {
     context: &'a Arc<Context>,
-    /// Each controller's view of its job. Dropping one stops the controller.
-    feeds: HashMap<String, watch::Sender<K::Job>>,
+    /// Each controller's view of its job, and its task.
+    feeds: HashMap<String, (watch::Sender<K::Job>, AbortOnDropHandle<()>)>,
 }
 
 impl<K: Kind> Controllers<'_, K> {
@@ -83,14 +84,17 @@ impl<K: Kind> Controllers<'_, K> {
                 return Events::new(self.context, reference).publish(Severity::Warning, cause);
             }
         };
+        if self.context.yields(&job) {
+            return;
+        }
         job.meta_mut().managed_fields = None;
         let bell = self.context.directory.enter(&job);
-        match self.feeds.get(&uid).filter(|feed| !feed.is_closed()) {
+        match self.feeds.get(&uid).map(|(feed, _)| feed).filter(|feed| !feed.is_closed()) {
             Some(feed) => drop(feed.send_replace(job)),
             None => {
                 let (feed, view) = watch::channel(job);
-                tokio::spawn(crate::controller::run::<K>(self.context.clone(), view, bell));
-                self.feeds.insert(uid, feed);
+                let task = tokio::spawn(crate::controller::run::<K>(self.context.clone(), view, bell));
+                self.feeds.insert(uid, (feed, AbortOnDropHandle::new(task)));
             }
         }
     }

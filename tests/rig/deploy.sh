@@ -35,6 +35,10 @@ load_our_images() {
   load_images localhost/slatemill-{worker,operator}:dev localhost/rust-job:dev
 }
 
+has_leader() {
+  kubectl --namespace slatemill get pods --selector slatemill.dev/leader --output name | grep -q .
+}
+
 install_chart() {
   say "installing the chart"
   kubectl apply --filename - >/dev/null <<YAML
@@ -52,10 +56,12 @@ spec:
   selector: {app.kubernetes.io/component: minio}
   ports: [{port: 9000, nodePort: $S3_NODE_PORT}]
 YAML
+  provide_volume
   # The image's name has not changed, so only a new pod picks up the new binary.
   kubectl --namespace slatemill delete pod --selector app.kubernetes.io/component=operator >/dev/null
   helm upgrade --install slatemill "$REPO/charts/slatemill" --namespace slatemill \
     --values "$RIG/values.yaml" --wait --timeout 3m >/dev/null
+  wait_for "a leader" has_leader
   wait_for MinIO curl --fail --max-time 2 "http://127.0.0.1:$S3_PORT/minio/health/ready"
 }
 

@@ -3,6 +3,7 @@ operator:
   nodeSelector: &node-1 {test.slatemill.dev/node: "1"}
 minio:
   nodeSelector: *node-1
+  persistence: {enabled: true}
 worker:
   env:
     - {name: AWS_EC2_METADATA_DISABLED, value: "true"}

@@ -99,15 +99,17 @@ class ClusterJob(Job):
         rig("signal", self.namespace, worker, number.name)
 
     def signal_coordinator(self, number: Signals) -> None:
-        rig("signal", SYSTEM, self.api.operator()["metadata"]["name"], number.name)
+        # Every replica, or a standby would take over.
+        for pod in self.api.replicas():
+            rig("signal", SYSTEM, pod["metadata"]["name"], number.name)
 
     def restart_coordinator(self) -> None:
-        name = self.api.operator()["metadata"]["name"]
-        rig("signal", SYSTEM, name, "SIGKILL")
-        # A new pod, because the kubelet backs off for minutes from a container that keeps dying.
-        command("kubectl", "--namespace", SYSTEM, "delete", "pod", name, "--wait=false", "--now")
-        command("kubectl", "--namespace", SYSTEM, "wait", "--for=delete", f"pod/{name}")
+        names = [pod["metadata"]["name"] for pod in self.api.replicas()]
+        self.signal_coordinator(Signals.SIGKILL)
+        # New pods, because the kubelet backs off for minutes from a container that keeps dying.
+        command("kubectl", "--namespace", SYSTEM, "delete", "pod", *names, "--now")
         command("kubectl", "--namespace", SYSTEM, "rollout", "status", f"deploy/{SYSTEM}-operator")
+        self.api.operator()
 
     def patch(self, **spec: Any) -> None:
         change = json.dumps({"spec": spec})

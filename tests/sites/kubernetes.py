@@ -14,6 +14,8 @@ from sites.base import REPO, Json, wait_for
 
 SYSTEM = "slatemill"
 """The chart's namespace, and the name of its release."""
+OPERATOR_ACCOUNT = f"system:serviceaccount:{SYSTEM}:{SYSTEM}-operator"
+LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/{SYSTEM}-operator"
 
 
 def command(*words: str | Path, stdin: str = "") -> str:
@@ -26,6 +28,14 @@ def command(*words: str | Path, stdin: str = "") -> str:
 
 def rig(*words: str, stdin: str = "") -> str:
     return command(REPO / "tests/cluster", *words, stdin=stdin)
+
+
+def may(user: str, namespace: str, *action: str) -> bool:
+    """Whether RBAC lets `user` do this."""
+    words = ["kubectl", "auth", "can-i", "--as", user, "--namespace", namespace, *action]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.stdout.startswith(("yes", "no")), done.stderr
+    return done.stdout.startswith("yes")
 
 
 def cluster_environment() -> dict[str, str]:
@@ -80,9 +90,20 @@ class Api:
             self.get(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)["items"]
         )
 
+    def replicas(self) -> list[Json]:
+        """The operator's pods, but for those that are going."""
+        pods = self.pods(SYSTEM, "app.kubernetes.io/component=operator")
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+
+    def leader(self) -> Json | None:
+        """The replica that holds the Lease, once it alone has the label that workers follow."""
+        holder = self.get(LEASE).get("spec", {}).get("holderIdentity")
+        labelled = [p for p in self.replicas() if "slatemill.dev/leader" in p["metadata"]["labels"]]
+        return labelled[0] if [pod["metadata"]["name"] for pod in labelled] == [holder] else None
+
     def operator(self) -> Json:
-        [pod] = self.pods(SYSTEM, "app.kubernetes.io/component=operator")
-        return pod
+        """The leader's pod."""
+        return wait_for(self.leader, "an operator to lead")
 
     def close(self) -> None:
         self.proxy.terminate()

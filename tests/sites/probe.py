@@ -6,6 +6,9 @@ They let a test hold a task at a known point, and count what really ran.
 import os
 import re
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from http.client import HTTPException
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -13,9 +16,19 @@ PROBE = os.environ["PROBE"]
 IN_BUCKET = PROBE.startswith("http://")
 
 
+def persist(call: Callable[[], bool]) -> None:
+    """Repeats `call` until it is true. MinIO may be away meanwhile."""
+    while True:
+        with suppress(OSError, HTTPException):
+            if call():
+                return
+        time.sleep(0.1)
+
+
 def mark(name: str) -> None:
     if IN_BUCKET:
-        urlopen(Request(f"{PROBE}/probe/{name}", b"", method="PUT")).close()
+        put = Request(f"{PROBE}/probe/{name}", b"", method="PUT")
+        persist(lambda: urlopen(put, timeout=10).close() is None)
     else:
         Path(PROBE, name).touch()
 
@@ -23,10 +36,9 @@ def mark(name: str) -> None:
 def marks(prefix: str = "") -> list[str]:
     if not IN_BUCKET:
         return [name for name in os.listdir(PROBE) if name.startswith(prefix)]
-    with urlopen(f"{PROBE}?list-type=2&prefix=probe/{prefix}") as listing:
+    with urlopen(f"{PROBE}?list-type=2&prefix=probe/{prefix}", timeout=10) as listing:
         return re.findall("<Key>probe/(.*?)</Key>", listing.read().decode())
 
 
 def wait_for(prefix: str, count: int = 1) -> None:
-    while len(marks(prefix)) < count:
-        time.sleep(0.1)
+    persist(lambda: len(marks(prefix)) >= count)

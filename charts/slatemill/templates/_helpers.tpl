@@ -49,3 +49,21 @@ securityContext:
 {{- end }}
 {{- toJson $storage }}
 {{- end }}
+
+{{/* The namespaces that are known to run jobs, as JSON. */}}
+{{- define "slatemill.jobNamespaces" -}}
+{{ .Values.watchNamespaces | default .Values.jobNamespaces | default list | uniq | toJson }}
+{{- end }}
+
+{{/*
+`helm upgrade --reuse-values` takes even the defaults from the chart that was installed, so values that are newer than
+that are missing. This fills them in, and starts each template that reads one.
+*/}}
+{{- define "slatemill.defaults" -}}
+{{- $defaults := .Files.Get "files/defaults.yaml" | fromYaml }}
+{{- $newer := pick $defaults "watchNamespaces" "networkPolicy" "logFormat" "dashboard" "metrics" }}
+{{- $_ := set $newer "operator" (pick $defaults.operator "replicas") }}
+{{- range $key, $value := mergeOverwrite $newer (deepCopy .Values) }}
+  {{- $_ := set $.Values $key $value }}
+{{- end }}
+{{- end }}
