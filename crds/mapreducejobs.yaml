@@ -212,7 +212,7 @@ spec:
                 nullable: true
                 type: string
               input:
-                description: The files to read.
+                description: The files to read, or a stream's slates.
                 properties:
                   encoding:
                     default: utf-8
@@ -241,15 +241,34 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  slates:
+                    description: 'In place of `paths`: one checkpoint of a stream''s updater, as `key<TAB>JSON` lines.'
+                    nullable: true
+                    properties:
+                      statePath:
+                        description: The stream's `state.path`, which by default is `_slatemill/<namespace>/<name>/`. It is only read.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      step:
+                        description: The updater's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - statePath
+                    - step
+                    type: object
                   splitSize:
                     description: 'How much input one map task reads. Default: 64Mi, and more when the input is very large.'
                     minimum: 1.0
                     nullable: true
                     pattern: ^([1-9][0-9]{0,14}(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)([KMGTP]i|[kMGTP]|e[0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
-                required:
-                - paths
                 type: object
+                x-kubernetes-validations:
+                - message: set exactly one of paths, slates
+                  rule: '[has(self.paths), has(self.slates)].exists_one(set, set)'
               leaseDuration:
                 default: 10s
                 description: How long a worker may stay silent before its work is given to another. From 1s to 1h.

@@ -45,9 +45,9 @@ impl Kind for StreamCoordinator {
     }
 
     fn needs(job: &StreamJob) -> Needs {
-        let spec = serde_json::json!(job.spec);
-        let ends = ["sources", "sinks"].into_iter().filter_map(|field| spec[field].as_array()).flatten();
-        let secrets = ends.filter_map(|end| end["kafka"]["configSecret"].as_str().map(String::from));
+        let read = job.spec.sources.iter().filter_map(|source| Some(&source.kafka.as_ref()?.at));
+        let written = job.spec.sinks.iter().filter_map(|sink| sink.kafka.as_ref());
+        let secrets = read.chain(written).filter_map(|topic| topic.config_secret.clone());
         Needs { http: Some(job.spec.http.clone()), secrets: secrets.collect() }
     }
 }

@@ -8,6 +8,7 @@ use slatemill_crds::{MapReduceJob, MapReduceJobSpec};
 use slatemill_functions::Functions;
 use slatemill_protocol::batch::{Attempt, AttemptId, Done, Grant, Stage, TaskId, Work};
 use slatemill_protocol::{Blame, Failure, Settings};
+use slatemill_sdk::panic_message;
 use slatemill_store::Stores;
 
 use crate::Watch;
@@ -61,12 +62,7 @@ impl Executor {
             Ok(Err(Halt::Lost(lost))) => Ok(Done { lost, ..Done::default() }),
             Ok(Err(Halt::Failed(failure))) => Err(failure),
             Err(panic) => {
-                let text =
-                    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-                Err(Failure::new(
-                    Blame::Attempt,
-                    format!("Rust code panicked: {}", text.unwrap_or("no message")),
-                ))
+                Err(Failure::new(Blame::Attempt, format!("Rust code panicked: {}", panic_message(&*panic))))
             }
         }
     }

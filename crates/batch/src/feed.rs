@@ -1,9 +1,10 @@
-//! Giving files to a map function.
+//! Giving input to a map function.
 
 use slatemill_crds::Form;
 use slatemill_crds::batch::InputFormat;
 use slatemill_input::FileReader;
-use slatemill_sdk::batch::{Lines, Mapper, Output};
+use slatemill_sdk::batch::{Lines, Mapper, Output, split_fields};
+use slatemill_sdk::quote;
 use slatemill_store::Location;
 
 use crate::halt::{Halt, Result};
@@ -13,31 +14,41 @@ pub(crate) struct Feed<'a> {
     running: &'a Running<'a>,
     mapper: Box<dyn Mapper>,
     root: Location,
-    /// The stored bytes of the files that are done, and of all.
-    done_bytes: u64,
-    total_bytes: u64,
+    /// How much is done, and how much there is: in stored bytes of files, or in shards of a checkpoint.
+    done: u64,
+    total: u64,
     records: u64,
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(running: &'a Running<'a>, total_bytes: u64) -> Result<Self> {
-        Ok(Self {
-            running,
-            mapper: running.mapper()?,
-            root: running.root()?,
-            done_bytes: 0,
-            total_bytes,
-            records: 0,
-        })
+    pub fn new(running: &'a Running<'a>, total: u64) -> Result<Self> {
+        Ok(Self { running, mapper: running.mapper()?, root: running.root()?, done: 0, total, records: 0 })
+    }
+
+    /// Says where the records that follow come from.
+    pub fn begin(&mut self, name: &str, out: &mut Output<'_>) -> Result {
+        if out.file() == name {
+            return Ok(());
+        }
+        out.set_file(name);
+        self.mapper.begin_file(out).map_err(|error| self.blame(error, name))
+    }
+
+    /// Maps a block of `key<TAB>JSON` lines. `done` of the total came before it.
+    pub fn slates(&mut self, block: &[u8], done: u64, out: &mut Output<'_>) -> Result {
+        self.records += memchr::memchr_iter(b'\n', block).count() as u64;
+        self.mapper.map_lines(Lines::new(block), out).map_err(|error| {
+            let line = error.record().and_then(|index| Lines::new(block).nth(index));
+            let key = line.map(|line| format!(", the slate {}", quote(split_fields(line, 1).0)));
+            self.blame(error, &format!("step {}{}", out.file(), key.unwrap_or_default()))
+        })?;
+        self.advance(done)
     }
 
     /// Maps a file's records, stopping at the first line end after `most_bytes`.
     pub fn file(&mut self, mut file: FileReader, mut most_bytes: usize, out: &mut Output<'_>) -> Result {
         let name = file.object().location.display_from(&self.root);
-        if out.file() != name {
-            out.set_file(&name);
-            self.mapper.begin_file(out).map_err(|error| self.blame(error, &name))?;
-        }
+        self.begin(&name, out)?;
         if self.running.spec().input.format == InputFormat::WholeFile {
             let content = file.read_whole().map_err(Halt::input)?;
             self.records += 1;
@@ -58,11 +69,11 @@ impl<'a> Feed<'a> {
                 }
                 None => self.blame(error, &name),
             })?;
-            self.advance(&file)?;
+            self.advance(file.bytes_read())?;
         }
         out.flush().map_err(|error| self.blame(error, &name))?;
-        self.advance(&file)?;
-        self.done_bytes += file.bytes_read();
+        self.advance(file.bytes_read())?;
+        self.done += file.bytes_read();
         Ok(())
     }
 
@@ -72,10 +83,10 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
-    fn advance(&self, file: &FileReader) -> Result {
+    fn advance(&self, since_done: u64) -> Result {
         // The rest is for sorting and storing.
         const MAPPING_SHARE: f32 = 0.9;
-        let read = (self.done_bytes + file.bytes_read()) as f32 / self.total_bytes.max(1) as f32;
+        let read = self.done.saturating_add(since_done) as f32 / self.total.max(1) as f32;
         self.running.watch.set_progress(read * MAPPING_SHARE);
         self.running.pulse()
     }

@@ -3,6 +3,7 @@
 //! An attempt reads what earlier winners wrote and writes objects named after itself, so one that has lost its
 //! lease can only add garbage. Everything here blocks, and belongs on a plain thread.
 
+mod checkpoint;
 mod executor;
 mod feed;
 mod halt;
@@ -14,6 +15,7 @@ mod shuffle;
 mod stages;
 #[cfg(test)]
 mod tests;
+mod upload;
 mod watch;
 mod work_folder;
 

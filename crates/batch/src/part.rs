@@ -11,7 +11,7 @@ use crate::halt::Result;
 use crate::output::part_name;
 use crate::plan::Plan;
 use crate::running::{LineSink, Running};
-use crate::work_folder::save;
+use crate::upload;
 
 pub(crate) struct Part<'a> {
     running: &'a Running<'a>,
@@ -28,28 +28,13 @@ enum Encoder {
 impl<'a> Part<'a> {
     /// Stores whatever `fill` writes as this attempt's part.
     pub fn write(running: &'a Running<'a>, plan: &Plan, fill: impl FnOnce(&mut Self) -> Result) -> Result {
-        let stores = running.stores();
         let name = part_name(running.id.task.index, plan.parts(), running.spec().output.compression);
         let record = running.work()?.upload(running.id)?;
-        // Neither request is given up half-way, which would leave an upload that nobody knows of.
-        let upload = stores.block_on(stores.begin_upload(&plan.output.join(&name)?))?;
-        let written = (|| {
-            stores.block_on(save(stores, &record, &upload))?;
-            let mut part = Self::open(running, &upload)?;
+        upload::recorded(running.stores(), &plan.output.join(&name)?, &record, |upload| {
+            let mut part = Self::open(running, upload)?;
             fill(&mut part)?;
             part.finish()
-        })();
-        if written.is_err() {
-            // An attempt that fails cannot win. The job may be over already, with no clean task still to come.
-            let discard = async {
-                stores.abort(&upload).await?;
-                stores.delete(&record, std::slice::from_ref(&record)).await
-            };
-            if let Err(error) = stores.block_on(discard) {
-                tracing::warn!("an upload is left for the clean task: {error}");
-            }
-        }
-        written
+        })
     }
 
     fn open(running: &'a Running<'a>, upload: &Upload) -> Result<Self> {

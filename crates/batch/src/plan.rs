@@ -5,6 +5,7 @@ use slatemill_crds::Size;
 use slatemill_input::Split;
 use slatemill_store::Location;
 
+use crate::checkpoint::Checkpoint;
 use crate::halt::{Halt, Result};
 use crate::output::Earlier;
 use crate::shuffle::partition::Partitioner;
@@ -20,7 +21,10 @@ const MOST_USUAL_REDUCERS: u64 = 1000;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Plan {
+    /// Of files. Empty if the input is a checkpoint, which has splits of its own.
     pub splits: Vec<Split>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Checkpoint>,
     /// 0 in a map-only job.
     pub reducers: u32,
     /// Present under range partitioning.
@@ -31,7 +35,7 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub fn maps(&self) -> u32 {
-        self.splits.len() as u32
+        self.checkpoint.as_ref().map_or(self.splits.len(), |checkpoint| checkpoint.splits.len()) as u32
     }
 
     pub fn parts(&self) -> u32 {

@@ -18,7 +18,7 @@ use crate::work_folder::WorkFolder;
 use crate::{Executor, Watch};
 
 /// What the readers and writers of remote objects hold for one attempt.
-const TRANSFER_BYTES: usize = 48 << 20;
+pub(crate) const TRANSFER_BYTES: usize = 48 << 20;
 const MOST_WARNINGS: usize = 16;
 
 /// Something in the engine that takes a function's lines.

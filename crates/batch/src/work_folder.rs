@@ -18,6 +18,11 @@ impl WorkFolder {
         self.0.join(&format!("runs/{writer}"))
     }
 
+    /// Where a plan attempt copies a stream's checkpoint to.
+    pub fn checkpoint(&self, writer: AttemptId) -> Result<Location> {
+        self.0.join(&format!("checkpoint/{writer}"))
+    }
+
     /// Where attempts record their uploads, which stores cannot be trusted to list.
     pub fn uploads(&self) -> Result<Location> {
         self.0.join("uploads")
@@ -25,6 +30,11 @@ impl WorkFolder {
 
     pub fn upload(&self, writer: AttemptId) -> Result<Location> {
         self.uploads()?.join(&format!("{writer}.json"))
+    }
+
+    /// The record of the upload of one of an attempt's intermediate objects.
+    pub fn upload_of(&self, writer: AttemptId, object: &Location) -> Result<Location> {
+        self.uploads()?.join(&format!("{writer}-{}.json", object.name()))
     }
 }
 

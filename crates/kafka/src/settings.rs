@@ -29,8 +29,14 @@ const CONNECTION: [&str; 11] = [
     "ssl.cipher.suites",
     "ssl.endpoint.identification.algorithm",
 ];
-const PRODUCING: [&str; 5] =
-    ["batch.size", "compression.level", "compression.type", "linger.ms", "message.max.bytes"];
+const PRODUCING: [&str; 6] = [
+    "batch.size",
+    "compression.level",
+    "compression.type",
+    "linger.ms",
+    "message.max.bytes",
+    "message.timeout.ms",
+];
 const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,6 +86,11 @@ impl Settings {
             if !protocol.contains(layer) && self.0.keys().any(|key| key.starts_with(layer)) {
                 return Err(format!("has {layer} settings, so its security.protocol must be {protocols}"));
             }
+        }
+        if self.0.get("message.timeout.ms").is_some_and(|time| time.trim().parse() == Ok(0)) {
+            return Err(
+                "has a message.timeout.ms of 0, with which a sink would wait for ever in silence".into()
+            );
         }
         let mechanism = self.0.get("sasl.mechanism");
         if protocol.contains("sasl") && mechanism.is_none_or(|name| !MECHANISMS.contains(&name.as_str())) {

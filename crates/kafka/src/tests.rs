@@ -61,6 +61,7 @@ fn a_secret_that_would_weaken_a_guarantee_is_refused_without_its_values() {
     for (keys, cause) in [
         (&[][..], "missing or empty"),
         (&[("isolation.level", "hush")], "isolation.level"),
+        (&[("message.timeout.ms", "0")], "for ever"),
         (&[("ca.crt", "hush")], "SSL or SASL_SSL"),
         (&[sasl, ("ca.crt", "hush")], "SSL or SASL_SSL"),
         (&[("security.protocol", "SSL"), ("sasl.password", "hush")], "SASL_SSL or SASL_PLAINTEXT"),

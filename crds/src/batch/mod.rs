@@ -6,6 +6,7 @@ mod task;
 
 pub use spec::{
     Compression, Input, InputFormat, KeyOrder, MapReduceJob, MapReduceJobSpec, Output, Partitioning, Shuffle,
+    SlatesInput,
 };
 pub use status::*;
 pub use task::{Attempt, AttemptId, Stage, TaskId, TaskSet};

@@ -35,7 +35,7 @@ pub struct MapReduceJobSpec {
     /// The fields that both kinds have.
     #[serde(flatten)]
     pub common: CommonSpec,
-    /// The files to read.
+    /// The files to read, or a stream's slates.
     pub input: Input,
     /// Turns each line into keys and values.
     pub map: Function,
@@ -105,10 +105,15 @@ impl MapReduceJobSpec {
 /// A job's input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = input_rules)]
 pub struct Input {
     /// Objects, folders (recursive) or globs: `s3://bucket/key`, `file:///path`, or relative to the data root.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 1024), inner(length(min = 1, max = 2048)))]
     pub paths: Vec<String>,
+    /// In place of `paths`: one checkpoint of a stream's updater, as `key<TAB>JSON` lines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slates: Option<SlatesInput>,
     /// What one call of the map function gets.
     #[serde(default)]
     pub format: InputFormat,
@@ -126,6 +131,22 @@ pub struct Input {
 
 fn default_encoding() -> String {
     "utf-8".into()
+}
+
+fn input_rules(input: &mut Schema) {
+    schema::exactly_one(input, &["paths", "slates"]);
+}
+
+/// An updater's slates, as of the stream's newest checkpoint when the job is planned. The stream may be running.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SlatesInput {
+    /// The stream's `state.path`, which by default is `_slatemill/<namespace>/<name>/`. It is only read.
+    #[schemars(length(min = 1, max = 2048))]
+    pub state_path: String,
+    /// The updater's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub step: String,
 }
 
 /// What one call of a map function gets.
@@ -252,6 +273,15 @@ impl Job for MapReduceJob {
         if self.spec.reduce.is_none() && self.spec.shuffle != Shuffle::default() {
             problems
                 .push(Problem::new("spec.shuffle", "needs reduce; for a plain sort use {builtin: identity}"));
+        }
+        let Input { slates, format, encoding, skip_lines, .. } = &self.spec.input;
+        let for_files = [
+            ("spec.input.format", *format != InputFormat::Lines),
+            ("spec.input.encoding", *encoding != default_encoding()),
+            ("spec.input.skipLines", *skip_lines != 0),
+        ];
+        for (field, _) in for_files.into_iter().filter(|(_, is_set)| *is_set && slates.is_some()) {
+            problems.push(Problem::new(field, "is for files; leave it out with input.slates"));
         }
         let counts = |function: &Option<Function>| {
             function.as_ref().is_some_and(|f| f.form() == Form::Builtin("count"))

@@ -17,6 +17,7 @@ use super::source::SortedLines;
 use crate::halt::{Halt, Result};
 use crate::plan::Plan;
 use crate::running::{LineSink, Running};
+use crate::upload;
 
 const RECORDS_PER_PULSE: u64 = 1 << 12;
 /// Sorting more at once gains nothing, and a sort buffer's offsets have 32 bits.
@@ -160,19 +161,22 @@ impl Shuffled {
 
     /// Writes the attempt's run.
     pub fn store(mut self, running: &Running<'_>) -> Result {
+        let (work, about) = (running.work()?, self.sorter.bytes());
         let mut records = self.sorter.finish().map_err(Halt::scratch)?;
-        let mut run =
-            RunWriter::new(running.stores().writer(&running.work()?.run(running.id)?)?, Shape::SCANNED);
-        let mut count = 0_u64;
-        while records.advance().map_err(Halt::scratch)? {
-            run.push(records.section(), records.key(), records.value())?;
-            count += 1;
-            if count.is_multiple_of(RECORDS_PER_PULSE) {
-                running.pulse()?;
-            }
-        }
-        running.pulse()?;
-        running.count("shuffleBytes", run.finish()?.finish()?);
+        let stored =
+            upload::store(running.stores(), &work, running.id, &work.run(running.id)?, about, |out| {
+                let (mut run, mut count) = (RunWriter::new(out, Shape::SCANNED), 0_u64);
+                while records.advance().map_err(Halt::scratch)? {
+                    run.push(records.section(), records.key(), records.value())?;
+                    count += 1;
+                    if count.is_multiple_of(RECORDS_PER_PULSE) {
+                        running.pulse()?;
+                    }
+                }
+                run.finish()?;
+                running.pulse()
+            })?;
+        running.count("shuffleBytes", stored);
         running.executor.leftovers.sort_buffers.lock().push(self.sorter.into_buffer());
         Ok(())
     }

@@ -2,8 +2,9 @@
 
 use std::thread;
 
+use slatemill_crds::batch::Partitioning;
 use slatemill_input::{Cut, FileReader, Piece};
-use slatemill_sdk::batch::Lines;
+use slatemill_sdk::batch::{Lines, Output};
 use slatemill_store::Object;
 
 use super::keys::Keys;
@@ -20,48 +21,54 @@ const PROBES_PER_PARTITION: u64 = 4;
 const PROBES_AT_ONCE: usize = 8;
 const MOST_SAMPLES: usize = 200_000;
 
-/// The same input gives the same boundaries.
+/// The boundaries of a job that needs them. `probe` feeds about as many bytes as it is told, spread through the
+/// input. The same input gives the same boundaries.
 pub(crate) fn boundaries(
     running: &Running<'_>,
-    keys: &Keys,
-    files: &[Object],
-    cut: Cut,
     partitions: u32,
-) -> Result<Vec<Vec<u8>>> {
-    let (stores, reading) = (running.stores(), running.reading()?);
-    let input_bytes: u64 = files.iter().map(|file| file.size).sum();
-    let wanted = (u64::from(partitions) * PROBES_PER_PARTITION).clamp(FEWEST_PROBES, MOST_PROBES);
-    let stride = (input_bytes / wanted).max(1);
-    let splits = running.wait(slatemill_input::splits(
-        stores,
-        files.to_vec(),
-        reading,
-        cut,
-        stride.max(PROBE_BYTES),
-    ))?;
-    let probes = probes(splits.into_iter().flat_map(|split| split.pieces), stride);
-
-    let mut reservoir = Reservoir { keys, samples: Vec::new(), seen: 0, random: fastrand::Rng::with_seed(0) };
+    probe: impl FnOnce(u64, &mut Feed<'_>, &mut Output<'_>) -> Result,
+) -> Result<Option<Vec<Vec<u8>>>> {
+    if running.spec().shuffle.partition != Partitioning::Range || partitions < 2 {
+        return Ok(None);
+    }
+    let probes = (u64::from(partitions) * PROBES_PER_PARTITION).clamp(FEWEST_PROBES, MOST_PROBES);
+    let (keys, random) = (&running.keys()?, fastrand::Rng::with_seed(0));
+    let mut reservoir = Reservoir { keys, samples: Vec::new(), seen: 0, random };
     // What the function counts here, it will count again in the map tasks.
     let rehearsal = Running::new(running.executor, running.id, running.watch);
-    let mut feed = Feed::new(&rehearsal, input_bytes)?;
+    let mut feed = Feed::new(&rehearsal, u64::MAX)?;
     rehearsal.call(&running.spec().map, &mut reservoir, |out| {
-        for probes in probes.chunks(PROBES_AT_ONCE) {
-            let opened: Vec<_> = thread::scope(|scope| {
-                let open = |probe: &Probe| FileReader::open(stores, &probe.piece, reading);
-                let opening: Vec<_> = probes.iter().map(|probe| scope.spawn(move || open(probe))).collect();
-                opening
-                    .into_iter()
-                    .map(|thread| thread.join().expect("opening a file does not panic"))
-                    .collect()
-            });
-            for (file, probe) in opened.into_iter().zip(probes) {
-                feed.file(file.map_err(Halt::input)?, probe.bytes as usize, out)?;
-            }
-        }
+        probe(probes * PROBE_BYTES, &mut feed, out)?;
         feed.finish(out)
     })?;
-    Ok(partition::boundaries(reservoir.samples, partitions))
+    Ok(Some(partition::boundaries(reservoir.samples, partitions)))
+}
+
+/// Feeds about `bytes` of the files, from evenly spaced places.
+pub(crate) fn probe_files(
+    running: &Running<'_>,
+    files: &[Object],
+    cut: Cut,
+    bytes: u64,
+    feed: &mut Feed<'_>,
+    out: &mut Output<'_>,
+) -> Result {
+    let (stores, reading) = (running.stores(), running.reading()?);
+    let input_bytes: u64 = files.iter().map(|file| file.size).sum();
+    let stride = (input_bytes / (bytes / PROBE_BYTES)).max(1);
+    let splits = slatemill_input::splits(stores, files.to_vec(), reading, cut, stride.max(PROBE_BYTES));
+    let probes = probes(running.wait(splits)?.into_iter().flat_map(|split| split.pieces), stride);
+    for probes in probes.chunks(PROBES_AT_ONCE) {
+        let opened: Vec<_> = thread::scope(|scope| {
+            let open = |probe: &Probe| FileReader::open(stores, &probe.piece, reading);
+            let opening: Vec<_> = probes.iter().map(|probe| scope.spawn(move || open(probe))).collect();
+            opening.into_iter().map(|thread| thread.join().expect("opening a file does not panic")).collect()
+        });
+        for (file, probe) in opened.into_iter().zip(probes) {
+            feed.file(file.map_err(Halt::input)?, probe.bytes as usize, out)?;
+        }
+    }
+    Ok(())
 }
 
 struct Probe {

@@ -1,7 +1,10 @@
 //! Maps one split into a run with a section for each partition or, in a map-only job, into a part.
 
+use std::ops::Range;
+
 use slatemill_input::{Split, SplitReader};
 
+use crate::checkpoint::Checkpoint;
 use crate::feed::Feed;
 use crate::halt::{Halt, Result};
 use crate::part::Part;
@@ -11,31 +14,61 @@ use crate::shuffle::collect::Collector;
 
 pub(crate) fn run(running: &Running<'_>, plan: &Plan) -> Result {
     let task = running.id.task;
-    let split =
-        plan.splits.get(task.index as usize).ok_or_else(|| Halt::job(format!("the plan has no {task}")))?;
+    let input =
+        Input::of(plan, task.index as usize).ok_or_else(|| Halt::job(format!("the plan has no {task}")))?;
     if plan.reducers == 0 {
-        return Part::write(running, plan, |part| map(running, split, part));
+        return Part::write(running, plan, |part| input.map(running, part));
     }
     let mut collector = Collector::new(running, plan)?;
-    map(running, split, &mut collector)?;
-    let files = describe(running, split)?;
-    collector.finish().map_err(|halt| halt.at(files))?.store(running)
+    input.map(running, &mut collector)?;
+    let place = input.describe(running)?;
+    collector.finish().map_err(|halt| halt.at(place))?.store(running)
 }
 
-fn map(running: &Running<'_>, split: &Split, sink: &mut impl LineSink) -> Result {
-    let mut files = SplitReader::new(running.stores(), split, running.reading()?);
-    let mut feed = Feed::new(running, split.bytes())?;
-    running.call(&running.spec().map, sink, |out| {
-        while let Some(file) = files.next_file().map_err(Halt::input)? {
-            feed.file(file, usize::MAX, out)?;
-        }
-        feed.finish(out)
-    })
+/// What one map task reads.
+enum Input<'a> {
+    Files(&'a Split),
+    Shards(&'a Checkpoint, &'a Range<u32>),
 }
 
-fn describe(running: &Running<'_>, split: &Split) -> Result<String> {
-    let root = running.root()?;
-    let mut names = split.pieces.iter().map(|piece| piece.object.location.display_from(&root));
-    let first = names.next().unwrap_or_default();
-    Ok(names.next_back().map_or(first.clone(), |last| format!("one of the files from {first} to {last}")))
+impl<'a> Input<'a> {
+    fn of(plan: &'a Plan, index: usize) -> Option<Self> {
+        Some(match &plan.checkpoint {
+            Some(checkpoint) => Self::Shards(checkpoint, checkpoint.splits.get(index)?),
+            None => Self::Files(plan.splits.get(index)?),
+        })
+    }
+
+    fn map(&self, running: &Running<'_>, sink: &mut impl LineSink) -> Result {
+        let total = match self {
+            Self::Files(split) => split.bytes(),
+            Self::Shards(_, shards) => shards.len() as u64,
+        };
+        let mut feed = Feed::new(running, total)?;
+        running.call(&running.spec().map, sink, |out| {
+            match *self {
+                Self::Files(split) => {
+                    let mut files = SplitReader::new(running.stores(), split, running.reading()?);
+                    while let Some(file) = files.next_file().map_err(Halt::input)? {
+                        feed.file(file, usize::MAX, out)?;
+                    }
+                }
+                Self::Shards(checkpoint, shards) => {
+                    checkpoint.feed(running, shards.clone(), &mut feed, out)?
+                }
+            }
+            feed.finish(out)
+        })
+    }
+
+    fn describe(&self, running: &Running<'_>) -> Result<String> {
+        let split = match self {
+            Self::Files(split) => split,
+            Self::Shards(checkpoint, _) => return Ok(checkpoint.name.clone()),
+        };
+        let root = running.root()?;
+        let mut names = split.pieces.iter().map(|piece| piece.object.location.display_from(&root));
+        let first = names.next().unwrap_or_default();
+        Ok(names.next_back().map_or(first.clone(), |last| format!("one of the files from {first} to {last}")))
+    }
 }

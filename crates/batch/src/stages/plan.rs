@@ -1,10 +1,11 @@
 //! Lists the input, checks the output path, and writes the plan.
 
-use slatemill_crds::batch::{InputFormat, Partitioning};
+use slatemill_crds::batch::{InputFormat, SlatesInput};
 use slatemill_input::{Cut, Listing};
 use slatemill_protocol::batch::Shape;
 use slatemill_store::{Error, Location};
 
+use crate::checkpoint::Checkpoint;
 use crate::halt::{Halt, Result};
 use crate::output::{Earlier, refuse_overlap};
 use crate::plan::{Plan, split_bytes, usual_reducers};
@@ -13,12 +14,22 @@ use crate::shuffle::sample;
 use crate::work_folder::save;
 
 pub(crate) fn run(running: &Running<'_>) -> Result {
-    let (spec, stores, root) = (running.spec(), running.stores(), running.root()?);
     // Building the functions finds a wrong name or argument before any work is done.
-    let (_, keys, reading) = (running.mapper()?, running.keys()?, running.reading()?);
+    let _ = (running.mapper()?, running.keys()?);
+    let output = running.root()?.resolve(&expand(running, &running.spec().output.path)?)?;
+    let plan = match &running.spec().input.slates {
+        Some(slates) => of_slates(running, slates, output)?,
+        None => of_files(running, output)?,
+    };
+    running.wait(save(running.stores(), &running.work()?.plan(running.id)?, &plan))?;
+    running.set_shape(Shape { maps: plan.maps(), reducers: plan.reducers });
+    Ok(())
+}
 
-    let paths = spec.input.paths.iter().map(|path| expand(running, path)).collect::<Result<Vec<_>>>()?;
-    let output = root.resolve(&expand(running, &spec.output.path)?)?;
+fn of_files(running: &Running<'_>, output: Location) -> Result<Plan> {
+    let (input, stores, root) = (&running.spec().input, running.stores(), running.root()?);
+    let reading = running.reading()?;
+    let paths = input.paths.iter().map(|path| expand(running, path)).collect::<Result<Vec<_>>>()?;
     let named = paths.iter().map(|path| root.resolve(path)).collect::<Result<Vec<_>, _>>()?;
     refuse_overlap(&output, named.iter())?;
     let Listing { files, skipped } = running.wait(slatemill_input::list(stores, &root, &paths))?;
@@ -29,21 +40,35 @@ pub(crate) fn run(running: &Running<'_>) -> Result {
     running.count("inputFiles", files.len() as u64);
     running.count("inputBytes", input_bytes);
     running.count("skippedFiles", skipped);
-    let reducers = spec.reduce.as_ref().map_or(0, |_| spec.reducers.unwrap_or(usual_reducers(input_bytes)));
-    let cut = match spec.input.format {
+    let reducers = reducers(running, input_bytes);
+    let cut = match input.format {
         InputFormat::Lines => Cut::Lines,
         InputFormat::WholeFile => Cut::WholeFiles,
     };
-    let is_sampled = spec.shuffle.partition == Partitioning::Range && reducers > 1;
-    let boundaries =
-        is_sampled.then(|| sample::boundaries(running, &keys, &files, cut, reducers)).transpose()?;
-    let split_bytes = split_bytes(input_bytes, spec.input.split_size)?;
+    let boundaries = sample::boundaries(running, reducers, |bytes, feed, out| {
+        sample::probe_files(running, &files, cut, bytes, feed, out)
+    })?;
+    let split_bytes = split_bytes(input_bytes, input.split_size)?;
     let splits = running.wait(slatemill_input::splits(stores, files, reading, cut, split_bytes))?;
+    Ok(Plan { splits, checkpoint: None, reducers, boundaries, output, earlier })
+}
 
-    let plan = Plan { splits, reducers, boundaries, output, earlier };
-    running.wait(save(stores, &running.work()?.plan(running.id)?, &plan))?;
-    running.set_shape(Shape { maps: plan.maps(), reducers });
-    Ok(())
+fn of_slates(running: &Running<'_>, slates: &SlatesInput, output: Location) -> Result<Plan> {
+    let state = running.root()?.resolve(&expand(running, &slates.state_path)?)?;
+    refuse_overlap(&output, [&state].into_iter())?;
+    let earlier = running.wait(survey(running, &output))?;
+
+    let checkpoint = Checkpoint::copy_newest(running, &state, &slates.step)?;
+    let reducers = reducers(running, checkpoint.line_bytes());
+    let boundaries = sample::boundaries(running, reducers, |bytes, feed, out| {
+        checkpoint.feed(running, checkpoint.sample(bytes), feed, out)
+    })?;
+    Ok(Plan { splits: Vec::new(), checkpoint: Some(checkpoint), reducers, boundaries, output, earlier })
+}
+
+fn reducers(running: &Running<'_>, input_bytes: u64) -> u32 {
+    let spec = running.spec();
+    spec.reduce.as_ref().map_or(0, |_| spec.reducers.unwrap_or(usual_reducers(input_bytes)))
 }
 
 /// Only names in the job's `env` count, so that a path cannot bring a worker's other variables into status.

@@ -1,0 +1,131 @@
+//! Copying a checkpoint from under a running stream.
+//!
+//! A run never changes, and a checkpoint shares its large, old runs with the next. So when a run is deleted before it
+//! is copied, the copying moves on to the newest checkpoint and keeps what it has. Each lap has less left to do.
+
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader};
+use std::thread;
+
+use parking_lot::Mutex;
+use slatemill_protocol::batch::AttemptId;
+use slatemill_protocol::stream::CheckpointId;
+use slatemill_slates::Layout;
+use slatemill_store::{Error, ErrorKind, Location, Object, Stores};
+
+use crate::Watch;
+use crate::halt::{Halt, Result};
+use crate::running::{Running, TRANSFER_BYTES};
+use crate::upload;
+use crate::work_folder::WorkFolder;
+
+const MOST_LAPS: usize = 32;
+const MOST_AT_ONCE: usize = 8;
+const CHUNK_BYTES: usize = 1 << 20;
+const READ_AHEAD_BYTES: usize = 16 << 20;
+
+/// Copies the runs of `step` into `folder`, and says which checkpoint they make up.
+pub(super) fn newest(
+    running: &Running<'_>,
+    state: &Location,
+    step: &str,
+    folder: &Location,
+) -> Result<(CheckpointId, Layout)> {
+    let copier = Copier {
+        stores: running.stores(),
+        work: running.work()?,
+        writer: running.id,
+        watch: running.watch,
+        at_once: (running.executor.attempt_memory / TRANSFER_BYTES).clamp(1, MOST_AT_ONCE),
+        folder,
+        copied: Mutex::default(),
+    };
+    let find = || slatemill_stream::Snapshot::newest_layout(running.stores(), state, step);
+    let mut gone: Option<Error> = None;
+    for _ in 0..MOST_LAPS {
+        let lap = match running.wait(async { Ok::<_, Halt>(find().await) })? {
+            Ok((from, id, layout)) => {
+                let layout = layout.narrowed(step, 0..layout.shards());
+                copier.copy_all(&from, &layout).map(|()| (id, layout))
+            }
+            Err(error) => Err(Miss::reading(error)),
+        };
+        match lap {
+            Ok(checkpoint) => return Ok(checkpoint),
+            // A checkpoint that is still the newest has lost nothing to the stream.
+            Err(Miss::Gone(error)) if gone.as_ref() == Some(&error) => return Err(Halt::job(error)),
+            Err(Miss::Gone(error)) => gone = Some(error),
+            Err(Miss::Failed(halt)) => return Err(halt),
+        }
+    }
+    Err(Halt::attempt(format!(
+        "the stream at {state} replaced {MOST_LAPS} checkpoints faster than they could be copied; raise its \
+         checkpointInterval or state.keep"
+    )))
+}
+
+enum Miss {
+    Gone(Error),
+    Failed(Halt),
+}
+
+impl Miss {
+    fn reading(error: Error) -> Self {
+        if error.kind() == ErrorKind::NotFound { Self::Gone(error) } else { Self::Failed(Halt::input(error)) }
+    }
+}
+
+struct Copier<'a> {
+    stores: &'a Stores,
+    work: WorkFolder,
+    writer: AttemptId,
+    watch: &'a Watch,
+    at_once: usize,
+    folder: &'a Location,
+    copied: Mutex<HashSet<String>>,
+}
+
+impl Copier<'_> {
+    fn copy_all(&self, from: &Location, layout: &Layout) -> Result<(), Miss> {
+        let mut runs: Vec<_> =
+            layout.objects().filter(|(name, _)| !self.copied.lock().contains(*name)).collect();
+        // Small runs are the first to be compacted away.
+        runs.sort_by_key(|(_, size)| *size);
+        let (runs, miss) = (Mutex::new(runs.into_iter()), Mutex::new(None));
+        let next = || runs.lock().next().filter(|_| miss.lock().is_none());
+        thread::scope(|scope| {
+            for _ in 0..self.at_once {
+                scope.spawn(|| {
+                    let copied = std::iter::from_fn(next).try_for_each(|run| self.copy(from, run));
+                    copied.unwrap_or_else(|failed| *miss.lock() = Some(failed));
+                });
+            }
+        });
+        miss.into_inner().map_or(Ok(()), Err)
+    }
+
+    fn copy(&self, from: &Location, (name, size): (&str, u64)) -> Result<(), Miss> {
+        let (from, to) =
+            (from.join(name).map_err(Miss::reading)?, self.folder.join(name).map_err(Miss::reading)?);
+        let source = self.stores.open(&Object::unpinned(from.clone(), size)).map_err(Miss::reading)?;
+        let mut bytes = BufReader::with_capacity(CHUNK_BYTES, source.stream(0..size, READ_AHEAD_BYTES));
+        let mut unread = None;
+        let stored = upload::store(self.stores, &self.work, self.writer, &to, size, |out| {
+            while !self.watch.is_cancelled() {
+                let chunk =
+                    bytes.fill_buf().map_err(|error| unread.insert(Error::from_io(&from, error)).clone())?;
+                if chunk.is_empty() {
+                    return Ok(());
+                }
+                out.write_all(chunk).map_err(|error| Error::from_io(&to, error))?;
+                let length = chunk.len();
+                bytes.consume(length);
+                self.watch.note_activity();
+            }
+            Err(Halt::cancelled())
+        });
+        stored.map_err(|halt| unread.map_or(Miss::Failed(halt), Miss::reading))?;
+        self.copied.lock().insert(name.to_owned());
+        Ok(())
+    }
+}
