@@ -3,6 +3,7 @@ use std::sync::LazyLock;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use slatemill_store::{Durability, ErrorKind, Location, Object, Result, Stores};
 use tokio::runtime::Runtime;
 
@@ -109,7 +110,7 @@ fn text() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn any_split_size_gives_every_line_exactly_once(text in text(), size in 1..24u64, skip in 0..4usize) {

@@ -3,6 +3,7 @@ use std::io::Write;
 
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use slatemill_store::{Error, ErrorKind, Location, Result, Source};
 
 use crate::*;
@@ -62,7 +63,7 @@ fn records() -> impl Strategy<Value = Vec<Record>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn a_run_gives_back_what_was_written(records in records(), block_bytes in 1..2000usize, compress: bool, lookups: bool) {
@@ -154,6 +155,15 @@ fn a_newer_version_is_refused_by_name() {
     let version = bytes.len() - 12;
     bytes[version] = 2;
     assert!(open(&bytes).err().unwrap().to_string().contains("format version 2"));
+}
+
+#[test]
+fn a_record_past_the_limit_is_refused_before_it_is_copied() {
+    let (value, scratch) = (vec![0; MAX_RECORD_BYTES], tempfile::tempdir().unwrap());
+    let written = RunWriter::new(Vec::new(), Shape::SCANNED).push(0, b"k", &value);
+    for refused in [written, Sorter::new(scratch.path(), 1 << 20).push(0, b"k", &value)] {
+        assert!(refused.unwrap_err().to_string().contains("536870913 bytes, and the limit is 512 MiB"));
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use slatemill_crds::batch::{TaskSet, Winners};
 use slatemill_crds::{ConditionType, MapReduceJob, Phase};
 use slatemill_protocol::batch::{
     Attempt, AttemptId, Done, Grant, Held, HeldState, Reply, Report, Request, Shape, Stage, Sync, Work,
@@ -433,4 +434,27 @@ fn counters_past_the_limits_are_dropped_with_a_warning_that_names_them() {
         status.warnings,
         ["some counters were dropped: a job has at most 256, with names of up to 128 bytes"]
     );
+}
+
+#[test]
+fn ranges_of_tasks_and_winners_read_back_as_a_plain_map_would() {
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut done, mut winners, mut model) = (TaskSet::default(), Winners::default(), BTreeMap::new());
+        for _ in 0..random.usize(..120) {
+            let (index, attempt) = (random.u32(..40), Attempt(random.u32(1..4)));
+            if random.u8(..3) == 0 {
+                done.remove(index);
+                model.remove(&index);
+            } else {
+                done.insert(index);
+                winners.set(index, attempt);
+                model.insert(index, attempt);
+            }
+        }
+        let (done, winners): (TaskSet, Winners) = serde_json::from_value(json!([done, winners])).unwrap();
+        assert_eq!(done.len() as usize, model.len(), "seed {seed}");
+        assert!(done.missing(&(0..41)).eq((0..41).filter(|index| !model.contains_key(index))), "seed {seed}");
+        assert!(model.iter().all(|(index, attempt)| done.contains(*index) && winners.of(*index) == *attempt));
+    }
 }

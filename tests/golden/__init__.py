@@ -1,0 +1,73 @@
+"""State that earlier builds stored, and the jobs that stored it.
+
+Each subfolder is a data root, taken while its job ran. Never change or remove one: when a
+format changes, add another with `python -m golden.capture` (from tests/).
+"""
+
+import re
+from pathlib import Path
+
+from sites import Json, manifest
+
+HERE = Path(__file__).parent
+# Where a sample keeps `.slatemill`, which git ignores.
+STATE_FOLDER = "local"
+# What a sample has in place of the data root that it was taken from.
+ROOT = "/golden-root"
+
+FILES = [[f"k{(n * 7 + file) % 10}\t{file}.{n}" for n in range(12)] for file in range(3)]
+BATCH = manifest(
+    "MapReduceJob",
+    workers=1,
+    input={"paths": ["in/"]},
+    map={"command": ["sh", "-c", "case $mapreduce_task_attempt_id in *map-1.1) exit 1; esac; cat"]},
+    reduce={"command": ["sh", "-c", '[ "$HOLD" != $mapreduce_task_partition ] || sleep 600; cat']},
+    reducers=3,
+    shuffle={"partition": "range"},
+    output={"path": "out/"},
+    backupTasks=False,
+)
+
+LOG = [{"user": f"u{n % 7}", "n": n} for n in range(60)]
+POST = [{"user": "u0", "n": 100}]
+APP = """\
+def trail(event, slate, ctx):
+    slate = slate or {"seen": [], "rung": False}
+    if event.timer:
+        ctx.count("rung", 1)
+        return slate | {"rung": True}
+    if event.stream == "posts":
+        ctx.timer(event.time + 3000)
+    return slate | {"seen": slate["seen"] + [event.value["n"]]}
+"""
+
+
+def stream(max_rate: int | None = None) -> Json:
+    log = {"name": "log", "files": {"path": "in/"}, "key": "user"}
+    return manifest(
+        "StreamJob",
+        workers=2,
+        shards=4,
+        checkpointInterval="200ms",
+        state={"path": "state/"},
+        files={"app.py": APP},
+        sources=[
+            log | ({"maxRate": max_rate} if max_rate else {}),
+            {"name": "posts", "http": {}, "key": "user"},
+        ],
+        steps=[
+            {"name": "trail", "from": ["log", "posts"], "update": {"python": "app:trail"}},
+            {"name": "count", "from": ["log"], "update": {"builtin": "count"}, "ttl": "24h"},
+        ],
+    )
+
+
+def copy(source: Path, target: Path, old_root: str, new_root: str) -> None:
+    """Copies a local run's state folder, whose JSON names the data root."""
+    for file in filter(Path.is_file, source.rglob("*")):
+        data, to = file.read_bytes(), target / file.relative_to(source)
+        if file.suffix == ".json":
+            data = data.replace(old_root.encode(), new_root.encode())
+            data = re.sub(rb'"checksum":"\w+",', b"", data)
+        to.parent.mkdir(parents=True, exist_ok=True)
+        to.write_bytes(data)

@@ -1,0 +1,54 @@
+"""Adds a sample by the build in SLATEMILL_BIN: python -m golden.capture batch|stream NAME"""
+
+import shutil
+import sys
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from e2e.stream.client import Client
+from e2e.stream.jobs import lines
+from golden import BATCH, FILES, HERE, LOG, POST, ROOT, STATE_FOLDER, copy, stream
+from sites.local import LocalSite
+
+
+def batch_part_way(site: LocalSite) -> None:
+    """Every map has committed, one at its second attempt, and one reduce task still runs."""
+    for index, records in enumerate(FILES):
+        site.files.write(f"in/{index}.txt", "".join(f"{record}\n" for record in records))
+    site.env["HOLD"] = "2"
+    job = site.start(BATCH)
+    job.until(lambda: "reduce 2/3" in job.status().get("progress", ""), "two parts were written")
+    job.close()
+    # Without it, only the stored runs can give the answer.
+    shutil.rmtree(site.root / "in")
+
+
+def stream_part_way(site: LocalSite) -> None:
+    """One file is read and another begun, runs are merged, and a post has set a timer."""
+    site.files.write("in/0.jsonl", lines(LOG[:15]))
+    site.files.write("in/1.jsonl", lines(LOG[15:]))
+    job = site.start(stream(max_rate=8))
+    job.until(lambda: job.status().get("counters", {}).get("sourceEvents", 0) > 20, "it had read")
+    assert Client(job).try_post(POST, key="golden") == 200
+    job.close()
+    # Only the last checkpoint is worth its room.
+    *markers, _ = sorted(site.root.glob("state/commits/*"))
+    last = max(site.root.glob("state/*/*.manifest"), key=lambda file: int(file.name.split("-")[1]))
+    for file in [*markers, *last.parent.iterdir()]:
+        if file != last and f'"{file.name}"' not in last.read_text():
+            file.unlink()
+
+
+def main(kind: str, name: str) -> None:
+    sample = HERE / f"{kind}-{name}"
+    with TemporaryDirectory() as home, closing(LocalSite(Path(home))) as site:
+        {"batch": batch_part_way, "stream": stream_part_way}[kind](site)
+        shutil.copytree(site.root, sample, ignore=shutil.ignore_patterns(".slatemill"))
+        state = site.root / ".slatemill"
+        shutil.rmtree(state / "job/scratch")
+        copy(state, sample / STATE_FOLDER, str(site.root), ROOT)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,129 @@
+//! A seed's batch job, its input, and its answer by sequential code.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use slatemill_sdk::batch::{Output, Values};
+use slatemill_sdk::{Error, Registry, Result};
+
+use crate::faults::{self, Whim};
+use crate::world::{one_in, pick, within};
+
+/// The error of a function that the seed makes fail.
+pub const ON_PURPOSE: &str = "it failed on purpose";
+/// The functions' own counter, of the lines that were mapped.
+pub const LINES: &str = "lines";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    /// No reducer.
+    Copy,
+    /// Each key's sum, with a combiner.
+    Sum,
+    /// Each key's values in input order, which shows any that is lost, repeated or moved.
+    List,
+    /// As `List`, with the parts sorted as a whole.
+    SortedList,
+}
+
+pub struct Problem {
+    shape: Shape,
+    /// The records of each file.
+    files: Vec<Vec<(String, u64)>>,
+    /// Whether the output folder holds an earlier job's output.
+    pub overwrites: bool,
+}
+
+impl Problem {
+    pub fn draw() -> Self {
+        let record = |_| (format!("k{}", within(0..9)), within(0..1000));
+        Self {
+            shape: pick(&[Shape::Copy, Shape::Sum, Shape::List, Shape::List, Shape::SortedList]),
+            files: (0..within(1..4)).map(|_| (0..within(1..12)).map(record).collect()).collect(),
+            overwrites: one_in(2),
+        }
+    }
+
+    pub fn spec(&self) -> Value {
+        let mut spec = json!({
+            "workers": within(1..4),
+            "input": {"paths": ["in/"], "splitSize": pick(&[50, 1000])},
+            "map": {"rust": "pair"},
+            "output": {"path": "out/", "overwrite": self.overwrites},
+            "maxAttempts": 100,
+        });
+        match self.shape {
+            Shape::Copy => return spec,
+            Shape::Sum => {
+                (spec["combine"], spec["reduce"]) = (json!({"builtin": "sum"}), json!({"builtin": "sum"}))
+            }
+            Shape::List => spec["reduce"] = json!({"rust": "list"}),
+            Shape::SortedList => {
+                (spec["reduce"], spec["shuffle"]) = (json!({"rust": "list"}), json!({"partition": "range"}))
+            }
+        }
+        spec["reducers"] = json!(within(1..4));
+        spec
+    }
+
+    pub fn input(&self) -> impl Iterator<Item = (String, String)> {
+        let text = |records: &[(String, u64)]| {
+            records.iter().map(|(key, value)| format!("{key} {value}\n")).collect()
+        };
+        self.files.iter().enumerate().map(move |(index, records)| (format!("in/{index}.txt"), text(records)))
+    }
+
+    pub fn lines(&self) -> usize {
+        self.files.iter().map(Vec::len).sum()
+    }
+
+    pub fn answer(&self) -> Vec<String> {
+        let records = self.files.iter().flatten();
+        if self.shape == Shape::Copy {
+            return records.map(|(key, value)| format!("{key}\t{value}")).collect();
+        }
+        let mut groups = BTreeMap::<_, Vec<u64>>::new();
+        records.for_each(|(key, value)| groups.entry(key).or_default().push(*value));
+        let line = |(key, values): (_, Vec<u64>)| match self.shape {
+            Shape::Sum => format!("{key}\t{}", values.iter().sum::<u64>()),
+            _ => format!("{key}\t{values:?}"),
+        };
+        groups.into_iter().map(line).collect()
+    }
+
+    /// Whether these parts, in name order, are the answer.
+    pub fn is_answered_by(&self, parts: &[&str]) -> bool {
+        let mut lines = Vec::from_iter(parts.iter().flat_map(|part| part.lines()));
+        if matches!(self.shape, Shape::Sum | Shape::List) && parts.iter().all(|part| part.lines().is_sorted())
+        {
+            lines.sort_unstable();
+        }
+        lines == self.answer()
+    }
+}
+
+pub fn functions() -> Registry {
+    Registry::new().map("pair", pair).reduce("list", list)
+}
+
+fn pair(line: &[u8], out: &mut Output) -> Result {
+    indulge()?;
+    let (key, value) = str::from_utf8(line)?.split_once(' ').ok_or_else(|| Error::new("a line was cut"))?;
+    out.count(LINES, 1);
+    out.emit(key, value)
+}
+
+fn list(key: &[u8], values: &mut Values, out: &mut Output) -> Result {
+    indulge()?;
+    let values = values.parse::<u64>().collect::<Result<Vec<_>>>()?;
+    out.emit(key, format_args!("{values:?}"))
+}
+
+fn indulge() -> Result {
+    match faults::whim() {
+        Some(Whim::Fail) => return Err(Error::new(ON_PURPOSE)),
+        Some(Whim::Dawdle(span)) => std::thread::sleep(span),
+        None => {}
+    }
+    Ok(())
+}

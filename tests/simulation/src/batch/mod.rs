@@ -1,0 +1,84 @@
+//! A `MapReduceJob` on real workers, from its plan to its clean-up.
+
+mod answer;
+pub mod crowd;
+mod leases;
+mod referee;
+
+use std::sync::Arc;
+
+use slatemill_coordinator::BatchCoordinator;
+use slatemill_crds::{MapReduceJob, MapReduceJobStatus};
+use slatemill_sdk::Registry;
+
+use self::answer::Problem;
+use self::referee::{Referee, WORK};
+use crate::bucket::bucket;
+use crate::cluster::{Cluster, Exchange, Kind, Means};
+use crate::world::{self, note, one_in, pick, tally, until};
+
+const UID: &str = "a";
+
+pub async fn play() {
+    let problem = Problem::draw();
+    let spec = problem.spec();
+    bucket().ignores_conditions = one_in(3);
+    let referee = Arc::new(Referee::new(problem));
+    let watcher = referee.clone();
+    bucket().show_to(move |bucket, change| watcher.changed(bucket, change));
+
+    let cluster = Cluster::apply(&referee, UID, spec);
+    let meddler = cluster.meddle(spoil_a_run);
+    let finishing = until("the job has finished", || cluster.is_settled());
+    tokio::select! {
+        () = finishing => {}
+        () = world::some_progress(1..16), if one_in(8) => tally("batch jobs deleted while they ran"),
+    }
+    drop(meddler);
+    cluster.delete().await;
+    cluster.wake_stragglers().await;
+    referee.conclude(&bucket());
+}
+
+/// Has the store lose a map task's output, or flip one of its bits.
+fn spoil_a_run(cluster: &Cluster<Referee>) {
+    let mut bucket = bucket();
+    let runs = Vec::from_iter(
+        bucket.under(&format!("{WORK}runs/")).map(|(key, run)| (key.to_owned(), run.body.clone())),
+    );
+    if runs.is_empty() {
+        return;
+    }
+    let (key, run) = pick(&runs);
+    note(format_args!("the store spoils {key}"));
+    tally("runs lost or damaged");
+    cluster.kind.excuse_lost_runs();
+    bucket.lose(&key);
+    if one_in(2) {
+        // The footer's version is left alone: a higher one is refused as newer, not run again.
+        let mut run = run.to_vec();
+        let at = world::within(0..run.len() as u64 - 12) as usize;
+        run[at] ^= 1 << world::within(0..8);
+        bucket.upload(&key, run);
+    }
+}
+
+impl Kind for Referee {
+    type Coordinator = BatchCoordinator;
+
+    fn functions() -> Registry {
+        answer::functions()
+    }
+
+    async fn work(job: MapReduceJob, Means { settings, link, stores, functions, shutdown, .. }: Means) {
+        slatemill_worker::run_batch(&job, &settings, link, stores, functions, shutdown).await.ok();
+    }
+
+    fn stored(&self, _: &str, status: &MapReduceJobStatus) {
+        self.judge_status(&bucket(), status);
+    }
+
+    fn answered(&self, exchange: &Exchange<'_>) {
+        self.judge_answer(exchange);
+    }
+}

@@ -1,0 +1,150 @@
+//! A model of an S3 bucket: strongly consistent, with multipart uploads, and ETags that follow from content.
+
+mod client;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
+use slatemill_store::{ErrorKind, Result};
+use xxhash_rust::xxh3::xxh3_64;
+
+pub use self::client::stores;
+use crate::world::{self, ensure};
+
+/// The data root of every job.
+pub const ROOT: &str = "s3://data/";
+
+const USER: &str = "the user";
+
+static BUCKET: LazyLock<Mutex<Bucket>> = LazyLock::new(Mutex::default);
+
+pub fn bucket() -> MutexGuard<'static, Bucket> {
+    BUCKET.lock()
+}
+
+#[derive(Default)]
+pub struct Bucket {
+    objects: BTreeMap<String, Stored>,
+    pub uploads: BTreeMap<String, OpenUpload>,
+    begun: u64,
+    /// Every request fails before this time.
+    pub down_until: Duration,
+    /// Whether a delete's `If-Match` is ignored, as some stores do.
+    pub ignores_conditions: bool,
+    referee: Option<Referee>,
+}
+
+type Referee = Box<dyn Fn(&Bucket, Change<'_>) + Send>;
+
+pub struct Stored {
+    pub body: Bytes,
+    pub written: Duration,
+    writer: String,
+    etag: String,
+    token: Option<String>,
+}
+
+pub struct OpenUpload {
+    pub key: String,
+    /// The name of the process that began it.
+    pub by: String,
+    /// When an object that names it was first stored. Without one, no job can know of it.
+    pub recorded: Option<Duration>,
+    token: String,
+    parts: BTreeMap<i32, Bytes>,
+}
+
+/// An object has appeared, changed or gone.
+#[derive(Clone, Copy)]
+pub struct Change<'a> {
+    pub key: &'a str,
+    /// The name of the process that did it.
+    pub by: &'a str,
+    /// Absent for a new object.
+    pub before: Option<&'a Bytes>,
+    /// Absent for a delete.
+    pub after: Option<&'a Bytes>,
+}
+
+impl Bucket {
+    /// Has `referee` judge the bucket after every change that a process makes.
+    pub fn show_to(&mut self, referee: impl Fn(&Self, Change<'_>) + Send + 'static) {
+        self.referee = Some(Box::new(referee));
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Stored> {
+        self.objects.get(key)
+    }
+
+    /// In key order.
+    pub fn under<'a>(&'a self, prefix: &str) -> impl Iterator<Item = (&'a str, &'a Stored)> + use<'a> {
+        let prefix = prefix.to_owned();
+        let from = self.objects.range(prefix.clone()..).map(|(key, stored)| (key.as_str(), stored));
+        from.take_while(move |(key, _)| key.starts_with(&prefix))
+    }
+
+    /// Stores an object as a user would.
+    pub fn upload(&mut self, key: &str, body: impl Into<Bytes>) {
+        self.objects.insert(key.into(), Stored::new(body.into(), USER, None));
+    }
+
+    /// Loses an object, as no store should.
+    pub fn lose(&mut self, key: &str) {
+        self.objects.remove(key);
+    }
+
+    fn found(&self, key: &str) -> Result<&Stored> {
+        self.get(key)
+            .ok_or_else(|| ErrorKind::NotFound.at(format_args!("{ROOT}{key}"), "there is no such object"))
+    }
+
+    fn open(&mut self, id: &str) -> Result<&mut OpenUpload> {
+        self.uploads.get_mut(id).ok_or_else(|| ErrorKind::NotFound.at(id, "there is no such upload"))
+    }
+
+    fn write(&mut self, key: &str, stored: Stored) {
+        let (body, by) = (stored.body.clone(), stored.writer.clone());
+        let old = self.objects.insert(key.into(), stored);
+        if let Some(old) = old.as_ref().filter(|old| old.writer != USER) {
+            ensure!(
+                old.body == body,
+                "{by} replaced {key}, which {} wrote; objects are written once",
+                old.writer
+            );
+        }
+        let text = str::from_utf8(&body).unwrap_or_default();
+        for (_, upload) in self.uploads.iter_mut().filter(|(id, _)| text.contains(*id)) {
+            upload.recorded.get_or_insert_with(world::now);
+        }
+        self.judge(Change { key, by: &by, before: old.as_ref().map(|old| &old.body), after: Some(&body) });
+    }
+
+    fn remove(&mut self, key: &str, by: &str) {
+        if let Some(old) = self.objects.remove(key) {
+            self.judge(Change { key, by, before: Some(&old.body), after: None });
+        }
+    }
+
+    fn judge(&self, change: Change<'_>) {
+        self.referee.iter().for_each(|referee| referee(self, change));
+    }
+}
+
+impl Stored {
+    fn new(body: Bytes, writer: &str, token: Option<String>) -> Self {
+        Self {
+            etag: format!("{:016x}", xxh3_64(&body)),
+            body,
+            written: world::now(),
+            writer: writer.into(),
+            token,
+        }
+    }
+
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap_or_default()
+    }
+}

@@ -1,1 +1,0 @@
-//! Seeded simulation of jobs under faults.

@@ -1,0 +1,186 @@
+//! A seed's stream, and what sequential code makes of its events.
+//!
+//! ```text
+//! log (files) -> ledger -> a sink        a checksum of each user's events, which shows any change of order
+//!                  `-> relay <-.         a cycle, with timers
+//!                        `-----'
+//! posts (http) -> inbox                  the ids that came for each user
+//! ```
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use slatemill_sdk::stream::{Context, Event, Slate};
+use slatemill_sdk::{Error, Registry, Result};
+
+use crate::world::{one_in, pick, within};
+
+pub const STATE: &str = "state/";
+pub const SINK: &str = "out/";
+/// The counter of the events that `inbox` has taken.
+pub const POSTED: &str = "posted";
+/// The counter of the events in `relay` whose timer has fired.
+pub const RUNG: &str = "rung";
+const TIMER_MILLIS: i64 = 400;
+
+/// A line of the log, or of a post.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub user: String,
+    pub id: u64,
+    /// Whether `ledger` fails on it.
+    #[serde(default)]
+    pub is_bad: bool,
+    /// Whether it deletes its user's slate.
+    #[serde(default)]
+    pub closes: bool,
+    /// How many times it passes through `relay`.
+    #[serde(default)]
+    pub hops: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Relay {
+    pub seen: u64,
+    rung: u64,
+}
+
+pub struct Problem {
+    pub files: Vec<Vec<Entry>>,
+    /// Whether the job waits for more, and takes posts.
+    pub follows: bool,
+    /// Whether each file comes once the last is committed. Otherwise all are there, and are read slowly.
+    pub drips: bool,
+    pub spec: Value,
+}
+
+/// The state after some of the log.
+#[derive(Default)]
+pub struct Answer {
+    pub ledger: BTreeMap<String, u64>,
+    pub relay: BTreeMap<String, u64>,
+    /// For each user, the ids and checksums in the sink.
+    pub sink: BTreeMap<String, Vec<(u64, u64)>>,
+    pub dead_letters: Vec<u64>,
+}
+
+impl Problem {
+    pub fn draw() -> Self {
+        let (follows, mut ids) = (!one_in(4), 1..);
+        let drips = follows && one_in(3);
+        // Compaction takes a long life, and leaves out the oldest run only if that is large.
+        let sizes = match (drips, one_in(4)) {
+            (true, true) => [vec![80], vec![2; 8]].concat(),
+            (true, false) => vec![20, 3, 3],
+            (false, is_long) => (0..within(1..4)).map(|_| within(2..if is_long { 14 } else { 6 })).collect(),
+        };
+        let users = if drips { 60 } else { 5 };
+        let entry = |id| Entry {
+            user: format!("u{}", within(0..users)),
+            id,
+            is_bad: one_in(20),
+            closes: one_in(4),
+            hops: pick(&[0, 0, 0, 1, 3]),
+        };
+        let files =
+            sizes.into_iter().map(|size| ids.by_ref().take(size as usize).map(entry).collect()).collect();
+        let mut spec = json!({
+            "workers": pick(&[1, 2, 2, 3]),
+            "shards": 6,
+            "checkpointInterval": pick(&["50ms", "50ms", "200ms"]),
+            "slateCache": pick(&["1Ki", "1Mi"]),
+            "onError": "deadLetter",
+            "state": {"path": STATE},
+            "sources": [{"name": "log", "files": {"path": "in/", "follow": follows}, "key": "user"}],
+            "steps": [
+                {"name": "ledger", "from": ["log"], "update": {"rust": "ledger"}, "outputs": ["on"]},
+                {"name": "relay", "from": ["ledger.on", "relay"], "update": {"rust": "relay"}},
+            ],
+            "sinks": [{"from": "ledger", "files": {"path": SINK}}],
+        });
+        if !drips {
+            spec["sources"][0]["maxRate"] = json!(20);
+        }
+        if follows {
+            push(&mut spec["sources"], json!({"name": "posts", "http": {}, "key": "user"}));
+            push(
+                &mut spec["steps"],
+                json!({"name": "inbox", "from": ["posts"], "update": {"rust": "inbox"}}),
+            );
+        }
+        Self { files, follows, drips, spec }
+    }
+
+    pub fn events(&self) -> usize {
+        self.files.iter().map(Vec::len).sum()
+    }
+
+    pub fn answer(&self, events: usize) -> Answer {
+        let mut answer = Answer::default();
+        for Entry { user, id, is_bad, closes, hops } in self.files.iter().flatten().take(events).cloned() {
+            if is_bad {
+                answer.dead_letters.push(id);
+                continue;
+            }
+            let checksum = mix(answer.ledger.remove(&user), id);
+            answer.ledger.extend((!closes).then(|| (user.clone(), checksum)));
+            answer.sink.entry(user).or_default().push((id, checksum));
+            (1..=hops).for_each(|left| *answer.relay.entry(station(id, left)).or_default() += 1);
+        }
+        answer
+    }
+}
+
+pub fn lines(entries: &[Entry]) -> String {
+    entries.iter().map(|entry| format!("{}\n", json!(entry))).collect()
+}
+
+fn push(list: &mut Value, item: Value) {
+    list.as_array_mut().expect("it is a list").push(item);
+}
+
+fn mix(checksum: Option<u64>, id: u64) -> u64 {
+    (checksum.unwrap_or_default() * 1009 + id) % 1_000_000_007
+}
+
+fn station(id: u64, hops_left: u64) -> String {
+    format!("s{}", (id + hops_left) % 4)
+}
+
+pub fn functions() -> Registry {
+    Registry::new().update("ledger", ledger).update("relay", relay).update("inbox", inbox)
+}
+
+fn ledger(event: &Event, slate: &mut Slate, ctx: &mut Context) -> Result {
+    let Entry { id, is_bad, closes, hops, .. } = event.value().parse()?;
+    let checksum = mix(slate.get()?, id);
+    ctx.emit(event.key(), (id, checksum))?;
+    if hops > 0 {
+        ctx.to("on").emit(&station(id, hops), (id, hops))?;
+    }
+    slate.set((!closes).then_some(checksum))?;
+    // Last, so that all of the above has to be undone.
+    if is_bad { Err(Error::new(format!("bad entry #{id}#"))) } else { Ok(()) }
+}
+
+fn relay(event: &Event, slate: &mut Slate, ctx: &mut Context) -> Result {
+    let Relay { seen, rung } = slate.get()?.unwrap_or_default();
+    if event.is_timer() {
+        ctx.count(RUNG, (seen - rung) as i64);
+        return slate.set(Relay { seen, rung: seen });
+    }
+    let (id, hops): (u64, u64) = event.value().parse()?;
+    if hops > 1 {
+        ctx.emit(&station(id, hops - 1), (id, hops - 1))?;
+    }
+    slate.set_timer(Some(event.time() + TIMER_MILLIS));
+    slate.set(Relay { seen: seen + 1, rung })
+}
+
+fn inbox(event: &Event, slate: &mut Slate, ctx: &mut Context) -> Result {
+    let mut ids: Vec<u64> = slate.get()?.unwrap_or_default();
+    ids.push(event.value().parse::<Entry>()?.id);
+    ctx.count(POSTED, 1);
+    slate.set(ids)
+}

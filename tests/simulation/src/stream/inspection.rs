@@ -1,0 +1,132 @@
+//! Compares what a stream has stored with what sequential code gives.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use slatemill_store::{Durability, Location, Stores};
+use slatemill_stream::Snapshot;
+
+use super::client::Post;
+use super::graph::{Problem, Relay, SINK, STATE};
+use super::referee::{DEAD_LETTERS, runs_of};
+use crate::bucket::Bucket;
+use crate::world::{self, ensure, fail, tally};
+
+/// As many checkpoints as a job may keep.
+const MOST_MANIFESTS: usize = 3;
+
+/// A copy of `state.path`, as a user with no cluster would find it.
+pub struct Exhibit {
+    objects: Vec<(String, Bytes)>,
+    /// How many of the log's events its newest checkpoint should cover.
+    events: usize,
+}
+
+impl Exhibit {
+    pub fn of(bucket: &Bucket, events: usize) -> Self {
+        let state = bucket.under(STATE).filter(|(key, _)| !key.starts_with(DEAD_LETTERS));
+        Self { objects: state.map(|(key, object)| (key.into(), object.body.clone())).collect(), events }
+    }
+
+    /// Blocks. `posts` are all that were sent, if the checkpoint is the last.
+    pub fn inspect(&self, problem: &Problem, posts: &[Post]) {
+        let (snapshot, answer, events) = (self.open(), problem.answer(self.events), self.events);
+        let ledger = slates::<u64>(&snapshot, "ledger");
+        ensure!(
+            ledger == answer.ledger,
+            "after {events} events the ledger is {ledger:?}, not {:?}",
+            answer.ledger
+        );
+        let relay = slates::<Relay>(&snapshot, "relay").into_iter().map(|(key, slate)| (key, slate.seen));
+        let relay = BTreeMap::from_iter(relay);
+        ensure!(
+            relay == answer.relay,
+            "after {events} events the relay is {relay:?}, not {:?}",
+            answer.relay
+        );
+        if !posts.is_empty() {
+            let inbox = Vec::from_iter(slates::<Vec<u64>>(&snapshot, "inbox").into_values().flatten());
+            for Post { ids, times } in posts {
+                let counts =
+                    BTreeSet::from_iter(ids.iter().map(|id| inbox.iter().filter(|came| *came == id).count()));
+                let is_right = counts.len() == 1 && counts.iter().all(|count| times.contains(count));
+                ensure!(
+                    is_right,
+                    "the post of {ids:?} should count {times:?} times, and the inbox is {inbox:?}"
+                );
+            }
+        }
+        tally("checkpoints compared with sequential code");
+    }
+
+    fn open(&self) -> Snapshot {
+        let folder =
+            tempfile::tempdir_in(world::scratch()).expect("the scratch folder can be written").keep();
+        for (key, body) in &self.objects {
+            let path = folder.join(key);
+            path.parent()
+                .map_or(Ok(()), std::fs::create_dir_all)
+                .and_then(|()| std::fs::write(path, body))
+                .unwrap_or_else(|error| fail(error));
+        }
+        let stores = Stores::new(world::outside().clone(), Durability::Unsynced);
+        let opened = Location::local(&folder.join(STATE))
+            .and_then(|path| stores.block_on(Snapshot::newest(&stores, &path)));
+        opened.unwrap_or_else(|error| fail(format_args!("a checkpoint does not open: {error}")))
+    }
+}
+
+fn slates<T: DeserializeOwned>(snapshot: &Snapshot, step: &str) -> BTreeMap<String, T> {
+    let mut slates = BTreeMap::new();
+    let read = snapshot.for_each(step, |key, json| {
+        ensure!(
+            slates.insert(key.into(), serde_json::from_slice(json)?).is_none(),
+            "{step} has two slates for {key}"
+        );
+        Ok(())
+    });
+    read.map_or_else(|error| fail(format_args!("the slates of {step} cannot be read: {error}")), |()| slates)
+}
+
+/// Every event's result is in the sink once, in its key's order, or else is a dead letter once.
+pub fn inspect_sinks(bucket: &Bucket, problem: &Problem) {
+    #[derive(Deserialize)]
+    struct Line {
+        key: String,
+        value: (u64, u64),
+    }
+    let lines = |folder| bucket.under(folder).flat_map(|(_, file)| file.text().lines());
+    let (answer, mut sink) = (problem.answer(usize::MAX), BTreeMap::<_, Vec<_>>::new());
+    for line in lines(SINK) {
+        let Line { key, value } =
+            serde_json::from_str(line).unwrap_or_else(|_| fail(format_args!("the sink holds {line}")));
+        sink.entry(key).or_default().push(value);
+    }
+    ensure!(sink == answer.sink, "the sink holds {sink:?}, not {:?}", answer.sink);
+    let mut dead = Vec::from_iter(lines(DEAD_LETTERS).map(|line| line.split('#').nth(1)?.parse().ok()));
+    dead.sort_unstable();
+    ensure!(
+        dead.iter().copied().eq(answer.dead_letters.iter().copied().map(Some)),
+        "the dead letters are {dead:?}, not {:?}",
+        answer.dead_letters
+    );
+}
+
+/// After an epoch with no faults, a job's folder holds only its last checkpoints.
+pub fn inspect_garbage(bucket: &Bucket, uid: &str) {
+    let folder = format!("{STATE}{uid}/");
+    let (manifests, others): (Vec<_>, Vec<_>) =
+        bucket.under(&folder).partition(|(key, _)| key.ends_with(".manifest"));
+    ensure!(manifests.len() <= MOST_MANIFESTS, "{} manifests are left", manifests.len());
+    let needed = BTreeSet::from_iter(manifests.iter().flat_map(|(_, manifest)| runs_of(manifest)));
+    for (key, _) in others {
+        ensure!(needed.contains(&key[folder.len()..]), "{key} is left, and no checkpoint needs it");
+    }
+    for upload in bucket.uploads.values() {
+        let is_own = upload.recorded.is_some() && upload.by.starts_with(uid);
+        ensure!(!is_own, "an upload to {} is left", upload.key);
+    }
+    tally("states found free of garbage");
+}

@@ -1,0 +1,159 @@
+//! The promises of a stream that can be checked at every change to its status or its bucket.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use slatemill_coordinator::stream::HALTED;
+use slatemill_crds::{ConditionType, StreamJobStatus};
+use slatemill_protocol::stream::EVENTS;
+
+use super::graph::{POSTED, Problem, SINK, STATE};
+use super::inspection::Exhibit;
+use crate::bucket::{Bucket, Change, Stored};
+use crate::world::{ensure, fail, one_in, tally};
+
+pub const MARKERS: &str = "state/commits/";
+pub const DEAD_LETTERS: &str = "state/dead-letters/";
+/// Reading a checkpoint costs as much as making several.
+const MOST_EXHIBITS: usize = 2;
+
+pub struct Referee {
+    pub problem: Problem,
+    pub history: Mutex<History>,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// The last that was stored, by UID.
+    statuses: BTreeMap<String, StreamJobStatus>,
+    /// How many of the log's events each committed checkpoint covers.
+    commits: BTreeMap<Checkpoint, usize>,
+    /// The state as it was at some of the markers.
+    pub exhibits: Vec<Exhibit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Checkpoint {
+    number: u64,
+    epoch: u64,
+    uid: String,
+}
+
+impl Checkpoint {
+    fn in_status(uid: &str, status: &StreamJobStatus) -> Option<Self> {
+        status.checkpoint.as_ref().map(|last| Self {
+            number: last.number,
+            epoch: last.epoch.0,
+            uid: uid.into(),
+        })
+    }
+
+    fn of_marker(key: &str) -> Self {
+        let parsed = match key.split('-').collect::<Vec<_>>()[..] {
+            [_, number, epoch, uid] => number.parse().ok().zip(epoch.parse().ok()).zip(Some(uid)),
+            _ => None,
+        };
+        let Some(((number, epoch), uid)) = parsed else { fail(format_args!("{key} is not a marker's name")) };
+        Self { number, epoch, uid: uid.into() }
+    }
+
+    fn newest(bucket: &Bucket) -> Option<Self> {
+        bucket.under(MARKERS).last().map(|(key, _)| Self::of_marker(key))
+    }
+
+    fn ensure_stored(&self, bucket: &Bucket, when: std::fmt::Arguments<'_>) {
+        let Self { number, epoch, uid } = self;
+        let stem = format!("{STATE}{uid}/{epoch}-{number}-");
+        let manifest = bucket.under(&stem).find(|(key, _)| key.ends_with(".manifest"));
+        let Some((_, manifest)) = manifest else { fail(format_args!("{when}, {self:?} has no manifest")) };
+        for run in runs_of(manifest) {
+            ensure!(bucket.get(&format!("{STATE}{uid}/{run}")).is_some(), "{when}, {self:?} lacks {run}");
+        }
+    }
+}
+
+pub fn runs_of(manifest: &Stored) -> impl Iterator<Item = &str> {
+    manifest.text().split('"').filter(|word| word.ends_with(".run"))
+}
+
+/// How many of the log's events a status covers.
+pub fn logged(status: &StreamJobStatus) -> usize {
+    (counter(status, EVENTS) - counter(status, POSTED)) as usize
+}
+
+pub fn counter(status: &StreamJobStatus, name: &str) -> i64 {
+    status.common.counters.get(name).copied().unwrap_or_default()
+}
+
+impl Referee {
+    pub fn judge_status(&self, bucket: &Bucket, uid: &str, status: &StreamJobStatus) {
+        let history = &mut *self.history.lock();
+        let before = history.statuses.insert(uid.into(), status.clone()).unwrap_or_default();
+        let stall = status.common.holding(ConditionType::Stalled);
+        ensure!(
+            stall.is_none_or(|stall| stall.reason != HALTED),
+            "the job halted: {}",
+            status.common.message
+        );
+        ensure!(status.epoch >= before.epoch, "epoch {} came after {}", status.epoch, before.epoch);
+
+        let (last, next) = (Checkpoint::in_status(uid, &before), Checkpoint::in_status(uid, status));
+        if next == last {
+            return;
+        }
+        let Some(next) = next.filter(|next| last.as_ref().is_none_or(|last| next.number == last.number + 1))
+        else {
+            fail(format_args!("{:?} came after {last:?}", status.checkpoint))
+        };
+        ensure!(
+            next.epoch == before.epoch.0 && !before.leases.is_empty(),
+            "{next:?} committed after its epoch had ended"
+        );
+        next.ensure_stored(bucket, format_args!("as it commits"));
+        let most = history.commits.values().max().copied().unwrap_or_default();
+        let (events, all) = (logged(status), self.problem.events());
+        ensure!(
+            (most..=all).contains(&events),
+            "{next:?} covers {events} of {all} events, after one that covered {most}"
+        );
+        history.commits.insert(next, events);
+        tally("checkpoints");
+    }
+
+    pub fn changed(&self, bucket: &Bucket, Change { key, by, before, after }: Change<'_>) {
+        let history = &mut *self.history.lock();
+        if let Some(name) = key.strip_prefix(SINK).or(key.strip_prefix(DEAD_LETTERS)) {
+            ensure!(before.is_none(), "{by} replaced or deleted {key}");
+            let number = name.split('-').next().and_then(|number| number.parse().ok()).unwrap_or(u64::MAX);
+            let is_marked = Checkpoint::newest(bucket).is_some_and(|newest| newest.number >= number);
+            return ensure!(is_marked, "{by} published {key} before its checkpoint had a marker");
+        }
+        let uid = by.split('-').next().unwrap_or_default();
+        let is_own =
+            key.starts_with(&format!("{STATE}{uid}/")) || (key.starts_with(MARKERS) && key.ends_with(uid));
+        ensure!(is_own, "{by} touched {key}");
+        if after.is_none() {
+            tally("objects collected as garbage");
+            let in_status = history.statuses.get(uid).and_then(|status| Checkpoint::in_status(uid, status));
+            let newest = Checkpoint::newest(bucket);
+            let was_newest = key.starts_with(MARKERS) && newest < Some(Checkpoint::of_marker(key));
+            ensure!(!was_newest, "{by} deleted the newest marker, {key}");
+            for needed in in_status.iter().chain(&newest) {
+                needed.ensure_stored(bucket, format_args!("after {by} deleted {key}"));
+            }
+        } else if key.starts_with(MARKERS) {
+            let marked = Checkpoint::of_marker(key);
+            let Some(&events) = history.commits.get(&marked) else {
+                fail(format_args!("{by} marked {marked:?}, which has not committed"))
+            };
+            if history.exhibits.len() < MOST_EXHIBITS
+                && one_in(8)
+                && Checkpoint::newest(bucket) == Some(marked)
+            {
+                history.exhibits.push(Exhibit::of(bucket, events));
+            }
+        } else if key.ends_with(".merged.run") {
+            tally("compactions");
+        }
+    }
+}
