@@ -154,7 +154,12 @@ impl Source {
 
     /// Each partition, and whether it had no more records after those that were taken.
     pub fn partitions(&self) -> impl Iterator<Item = (i32, bool)> {
-        self.offsets.iter().map(|(partition, _)| (partition, self.caught_up.contains(&partition)))
+        // A partition that was caught up may since have records that wait behind those of the others.
+        let is_busy = self.rest.is_some() || !self.queue.is_empty();
+        self.offsets.iter().map(move |(partition, next)| {
+            let has_more = is_busy && self.queue.ends.lock().get(&partition).is_some_and(|end| next < *end);
+            (partition, self.caught_up.contains(&partition) && !has_more)
+        })
     }
 
     /// The way to this source's consumer group.

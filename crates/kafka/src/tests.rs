@@ -129,6 +129,24 @@ fn a_source_goes_on_from_stored_offsets_with_each_record_once() {
 }
 
 #[test]
+fn a_partition_whose_records_wait_in_line_is_not_caught_up() {
+    let mock = MockCluster::new(1).unwrap();
+    let topic = topic_on(&mock, 1);
+    let mut reader = Reader::start(&topic, topic.pin(Start::Earliest).unwrap());
+    let is_caught_up = |source: &Source| source.partitions().all(|(_, caught_up)| caught_up);
+    while !is_caught_up(&reader.0) {
+        reader.1.recv_timeout(Duration::from_secs(60)).unwrap();
+        assert!(reader.0.take(100, 1).unwrap().is_none());
+    }
+    send(&topic, 1..10).unwrap();
+    let noticed = (0..600).any(|_| {
+        let _ = reader.1.recv_timeout(Duration::from_millis(100));
+        !is_caught_up(&reader.0)
+    });
+    assert!(noticed);
+}
+
+#[test]
 fn offsets_from_another_topic_of_the_same_name_are_refused() {
     let mocks = [MockCluster::new(1).unwrap(), MockCluster::new(1).unwrap()];
     let [old, new] = mocks.each_ref().map(|mock| topic_on(mock, 1));

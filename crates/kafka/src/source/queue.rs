@@ -70,6 +70,10 @@ impl Queue {
         Ok(news)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().news.is_empty()
+    }
+
     pub fn fail(&self, error: Error) {
         self.state.lock().failure.get_or_insert(error);
         (self.wake)();
