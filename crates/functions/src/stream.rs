@@ -45,6 +45,17 @@ struct Batch<'a> {
     out: &'a mut Effects,
 }
 
+impl Batch<'_> {
+    /// Whether a timer that the batch itself has set must go off before this call. The process has been sent the call
+    /// already, so whatever comes of it is ignored.
+    fn puts_off(&mut self, call: usize) -> bool {
+        let event = &self.events[call];
+        self.state
+            .as_mut()
+            .is_some_and(|(slate_of, slates)| slates.puts_off(call as u32, slate_of[call], event))
+    }
+}
+
 /// What is still to be done for some of a batch's events.
 enum Work {
     Run(Range<usize>),
@@ -82,6 +93,7 @@ impl Supervisor {
                     self.session = None;
                     (call..call + 1, true)
                 }
+                Work::Fail(call, _) if batch.puts_off(call) => continue,
                 Work::Fail(call, message) => match batch.out.fail(call as u32, message) {
                     ControlFlow::Continue(()) => continue,
                     ControlFlow::Break(()) => break,

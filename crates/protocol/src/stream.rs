@@ -3,12 +3,14 @@
 //! Each worker keeps one [`Report`] waiting at the coordinator, which answers with [`Orders`] when it has news or a
 //! heartbeat is due. A report holds the worker's whole state, so a new coordinator learns all it needs from the next.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 pub use slatemill_crds::stream::Epoch;
+use slatemill_crds::stream::{Flow, HotKey};
 
 use crate::{Counters, Failure, WorkerId};
 
@@ -16,6 +18,10 @@ use crate::{Counters, Failure, WorkerId};
 pub const EVENTS: &str = "sourceEvents";
 /// The counter of the events set aside under `onError: deadLetter`.
 pub const DEAD_LETTERS: &str = "deadLetters";
+/// The counter of the source events that came too late for `eventTime`.
+pub const LATE_EVENTS: &str = "lateEvents";
+/// The counter that bounds how many events have lost some of their effects under `delivery: atMostOnce`.
+pub const LOST_EVENTS: &str = "lostEventsAtMost";
 
 /// What a worker asks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +31,8 @@ pub enum Request {
     Report(Report),
     /// Asks that status name a checkpoint. The answer is yes if [`Orders::checkpoint`] is that one.
     Commit(Commit),
+    /// Asks whether this epoch may still delete the job's state. The answer is yes if it is [`Order::Continue`].
+    Purge(Epoch),
 }
 
 /// A worker's state.
@@ -104,7 +112,7 @@ pub enum Ending {
 }
 
 /// Names a checkpoint within one job's UID. A greater one is newer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CheckpointId {
     /// One more than the checkpoint that it builds on.
@@ -114,7 +122,7 @@ pub struct CheckpointId {
 }
 
 /// A checkpoint whose manifest is in the store.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Commit {
     /// Its name.
@@ -130,6 +138,38 @@ pub struct Commit {
     pub events_per_second: u64,
     /// What the user should hear of: source files that changed, records that were lost, and sink files that went missing.
     pub warnings: Vec<String>,
+    /// Further warnings, each with the reason of its Event.
+    #[serde(default)]
+    pub alerts: Vec<(String, String)>,
+    /// How the job is doing.
+    #[serde(default)]
+    pub measures: Measures,
+}
+
+/// What was measured on the way to a checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Measures {
+    /// For each stream that is read.
+    pub streams: BTreeMap<String, Flow>,
+    /// For each member, the percentage of the time for which it worked.
+    pub busy: Vec<u32>,
+    /// Present whenever there have been enough updates since it last was.
+    pub load: Option<Load>,
+    /// Under `eventTime`, in milliseconds since 1970.
+    pub watermark: Option<i64>,
+    /// Under `eventTime`, how many events the checkpoint holds.
+    pub held_events: Option<u64>,
+}
+
+/// Where the updaters' time has gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Load {
+    /// Nanoseconds for each shard.
+    pub shards: Vec<u64>,
+    /// The hottest first.
+    pub hot_keys: Vec<HotKey>,
 }
 
 /// The answer to any request.
@@ -162,12 +202,15 @@ pub enum Order {
 pub struct Assignment {
     /// The epoch.
     pub epoch: Epoch,
-    /// The lease holders, in shard order. The first leads.
+    /// The lease holders. The first leads, and holds shard 0.
     pub members: Vec<Member>,
     /// What they show each other.
     pub secret: Secret,
     /// Whether the epoch is to drain from the start, and so only publishes what is committed.
     pub drain: bool,
+    /// Whether it is to delete the job's state instead.
+    #[serde(default)]
+    pub purge: bool,
 }
 
 /// One lease holder.
@@ -180,8 +223,11 @@ pub struct Member {
     pub address: SocketAddr,
     /// How many cores it keeps busy.
     pub threads: u32,
-    /// The shards that it holds.
+    /// The first range of the shards that it holds.
     pub shards: Range<u32>,
+    /// The others. There are none until shards have moved, which they never do for a worker that reports no load.
+    #[serde(default)]
+    pub more_shards: Vec<Range<u32>>,
 }
 
 /// The pass to an epoch's exchange. It lives in memory only, and does not print.

@@ -1,17 +1,21 @@
 //! One member's part in an epoch, from joining it to its end.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use slatemill_crds::StreamJob;
+use slatemill_crds::stream::Delivery;
 use slatemill_functions::Functions;
-use slatemill_protocol::stream::{Assignment, CheckpointId, Ending};
-use slatemill_protocol::{Link, Settings};
+use slatemill_protocol::stream::{Assignment, CheckpointId, Ending, Order, Orders, Request};
+use slatemill_protocol::{Blame, Link, Settings};
 use slatemill_slates::Config;
 use slatemill_store::Stores;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use crate::engine::Engine;
+use crate::engine::{Bench, Engine, Remnant};
 use crate::exchange::{self, Frame, Start};
 use crate::fault::{Fault, Result};
 use crate::kafka::Producers;
@@ -19,7 +23,12 @@ use crate::leader::{Committer, Leader};
 use crate::network::{Listener, Network};
 use crate::plan::Plan;
 use crate::shelf::Shelf;
+use crate::state::Purge;
 use crate::team::{Inboxes, Team};
+use crate::tick::LEADER;
+
+/// How long the threads of a failed epoch may take to leave their functions, before their slates are given up.
+const REMNANT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What outlasts the epochs of a worker.
 pub struct Context {
@@ -31,6 +40,8 @@ pub struct Context {
     pub functions: Arc<Functions>,
     pub network: Arc<dyn Network>,
     pub listener: Box<dyn Listener>,
+    /// What the last epoch leaves for the next.
+    pub remnant: Mutex<Option<oneshot::Receiver<Remnant>>>,
 }
 
 /// Starts the epoch's work in the background. `last` is the checkpoint in status.
@@ -41,7 +52,7 @@ pub fn join(
     me: usize,
     last: Option<CheckpointId>,
 ) -> Arc<Team> {
-    let (team, inboxes) = Team::new(&assignment, me);
+    let (team, inboxes) = Team::new(&assignment, me, &context.settings.scratch);
     let part = take_part(context.clone(), link, assignment, team.clone(), inboxes, last);
     team.spawn(context.stores.runtime(), async move { Err(Fault(part.await?)) });
     team
@@ -56,34 +67,34 @@ async fn take_part(
     last: Option<CheckpointId>,
 ) -> Result<Ending> {
     let Context { job, settings, stores, .. } = &*context;
-    connect(&context, &assignment, &team, inboxes.peers).await?;
+    let remnant = context.remnant.lock().take();
+    connect(&context, &assignment, &team, std::mem::take(&mut inboxes.peers)).await?;
 
     let mut committer = None;
     if team.leads() {
         let state = Plan::state_folder(job, &settings.root)?;
-        let committer = committer.insert(Committer::resume(stores, state, link, &team, last).await?);
-        if assignment.drain {
-            return Ok(Ending::Drained);
+        if assignment.purge {
+            let purge = Purge::list(stores, &state).await?;
+            let answer: Orders = link.call(&Request::Purge(team.epoch)).await.map_err(Fault::passing)?;
+            if answer.order != Order::Continue {
+                return Err(Fault::OVER);
+            }
+            return Ok(purge.delete(stores).await.map(|()| Ending::Drained)?);
         }
-        let manifest = committer.prepare(&*context.plan.clone()?).await?;
-        let start = Start { layout: manifest.layout.clone(), clock: manifest.clock };
-        team.members().for_each(|member| team.send(member, Frame::Start(start.clone())));
+        committer = Some(Committer::resume(stores, state, link, &team, last).await?);
+    }
+    if team.leads() && assignment.drain {
+        return Ok(Ending::Drained);
+    }
+    if job.spec.delivery == Delivery::AtMostOnce {
+        offer(remnant, &team, last).await?;
+    }
+    if let Some(committer) = &mut committer {
+        start(&context, committer, &team, &mut inboxes).await?;
     }
     let start = inboxes.start.recv().await.ok_or(Fault::OVER)?;
     let plan = context.plan.clone()?;
-    let config = Config {
-        stores: stores.clone(),
-        folder: plan.state.own().clone(),
-        scratch: settings.scratch.clone(),
-        steps: plan.tables(),
-        shards: plan.spec.shards,
-        lanes: team.routes.lanes[team.routes.lanes_of(team.me)]
-            .iter()
-            .map(|(_, shards)| shards.clone().into())
-            .collect(),
-        cache_bytes: plan.spec.slate_cache.map_or(settings.memory / 5 * 3, |size| size.0 as usize),
-    };
-    let shelf = Arc::new(Shelf::open(config, &start).await?);
+    let shelf = Arc::new(Shelf::open(config(&context, &plan, &team), &start).await?);
     team.shelf.get_or_init(|| shelf.clone());
 
     let producers = Producers::open(&plan).await?;
@@ -91,21 +102,87 @@ async fn take_part(
     let leader =
         committer.as_ref().map(|committer| Leader::new(&plan, stores, &team, &shelf, committer.last(), cuts));
     let leader = leader.transpose()?;
-    let engine = Engine::new(&context, plan, team.clone(), shelf, producers)?;
+    let bench = Bench::new(&context, plan.clone(), team.clone(), shelf, producers, start.number);
+    let mut engine = Engine::new(bench, &context.functions)?;
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(settings.threads).thread_name(|i| format!("engine-{i}"));
     let pool = pool.build().map_err(|error| Fault::passing(format!("cannot start threads: {error}")))?;
-    let (finished, ending) = oneshot::channel();
-    pool.spawn(move || drop(finished.send(engine.run(&inboxes.engine, leader))));
+    let ((finished, ending), (leave, remnant)) = (oneshot::channel(), oneshot::channel());
+    *context.remnant.lock() = Some(remnant);
+    pool.spawn(move || {
+        let ending = engine.run(&inboxes.engine, leader);
+        // A job that has halted holds at its last checkpoint.
+        let halted = matches!(&ending, Err(Fault(Ending::Failed(failure))) if failure.blame == Blame::Job);
+        let may_go_on = ending.is_err() && !halted;
+        drop(finished.send(ending));
+        if may_go_on && let Some(remnant) = engine.leave() {
+            drop(leave.send(remnant));
+        }
+    });
 
     let ending = async { ending.await.unwrap_or(Err(Fault::OVER)) };
     let Some(mut committer) = committer else { return ending.await };
     let ending = tokio::select! {
         ending = ending => ending?,
-        Err(fault) = committer.run(frozen, inboxes.parts) => return Err(fault),
+        Err(fault) = committer.run(&plan, frozen, inboxes.parts) => return Err(fault),
     };
-    committer.close().await;
+    committer.close(&plan).await;
     Ok(ending)
+}
+
+/// Tells the leader what this member has left of the epoch before.
+async fn offer(
+    remnant: Option<oneshot::Receiver<Remnant>>,
+    team: &Arc<Team>,
+    last: Option<CheckpointId>,
+) -> Result {
+    let mut remains = None;
+    if let Some(remnant) = remnant
+        && let Ok(Ok(remnant)) = timeout(REMNANT_PATIENCE, remnant).await
+    {
+        remains = remnant.offer(team.epoch, team.me, last).await?;
+    }
+    team.send(LEADER, Frame::Remains(remains.map(Box::new)));
+    Ok(())
+}
+
+/// Settles which checkpoint the epoch starts from, and tells every member.
+async fn start(
+    context: &Context,
+    committer: &mut Committer<impl Link>,
+    team: &Arc<Team>,
+    inboxes: &mut Inboxes,
+) -> Result {
+    let (plan, found) = (context.plan.clone()?, committer.last().id);
+    committer.prepare(&plan, &context.settings.scratch).await?;
+    if plan.spec.delivery == Delivery::AtMostOnce {
+        let mut survivors = Vec::new();
+        for _ in team.members() {
+            survivors.extend(inboxes.remains.recv().await.ok_or(Fault::OVER)?.map(|remains| *remains));
+        }
+        if committer.last().id == found {
+            committer.salvage(&plan, config(context, &plan, team), survivors).await?;
+        }
+    }
+    let last = committer.last();
+    let start = Start { number: last.id.number, layout: last.layout.clone(), clock: last.clock };
+    team.members().for_each(|member| team.send(member, Frame::Start(start.clone())));
+    Ok(())
+}
+
+fn config(Context { settings, stores, .. }: &Context, plan: &Plan, team: &Team) -> Config {
+    Config {
+        stores: stores.clone(),
+        folder: plan.state.own().clone(),
+        scratch: settings.scratch.clone(),
+        steps: plan.tables(),
+        shards: plan.spec.shards,
+        lanes: team.routes.lanes[team.routes.lanes_of(team.me)]
+            .iter()
+            .map(|(_, shards)| shards.clone())
+            .collect(),
+        cache_bytes: plan.spec.slate_cache.map_or(settings.memory / 5 * 3, |size| size.0 as usize),
+    }
 }
 
 async fn connect(

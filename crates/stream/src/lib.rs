@@ -3,7 +3,8 @@
 //! The holders of an epoch's leases form a team, joined pairwise by TCP. The first of them leads: it reads the
 //! sources, deals their lines out in ticks, and commits checkpoints. Every member parses and maps its share of a
 //! tick, and updates the slates of its own shards. Whatever goes wrong ends the epoch, and the next one starts from
-//! the last checkpoint; nothing is ever repaired in place.
+//! the last checkpoint; nothing is ever repaired in place. Under `atMostOnce` it first makes a checkpoint of what the
+//! survivors have.
 //!
 //! This crate writes only under `state.path`, in the sinks' folders and topics, and in the worker's scratch folder.
 
@@ -18,8 +19,10 @@ mod leader;
 pub mod network;
 mod parse;
 mod plan;
+mod routes;
 mod shelf;
 mod state;
+mod tally;
 mod team;
 mod tick;
 mod worker;

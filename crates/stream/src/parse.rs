@@ -63,7 +63,7 @@ impl Parser {
     #[inline]
     fn json<'a>(&self, line: &'a [u8]) -> Result<Parsed<'a>, String> {
         let (value, [key, time]) = Json::scan(line, [self.key.as_ref(), self.time.as_ref()])
-            .map_err(|error| format!("it is not JSON: {error}"))?;
+            .map_err(|error| format!("it is not JSON: {error}; a source takes one whole value a line"))?;
         let key = match &self.key {
             Some(field) => key.and_then(Json::as_key).ok_or_else(|| unfit("key", field, key, KEYS))?,
             None => "".into(),
@@ -80,14 +80,14 @@ impl Parser {
 }
 
 #[inline]
-fn within_limit(key: Cow<str>) -> Result<Cow<str>, String> {
+pub fn within_limit(key: Cow<str>) -> Result<Cow<str>, String> {
     if key.len() > MAX_KEY_BYTES {
         return Err(format!("its key is longer than the limit of {MAX_KEY_BYTES} bytes"));
     }
     Ok(key)
 }
 
-const NOT_TEXT: &str = "it is not UTF-8 text";
+pub const NOT_TEXT: &str = "it is not UTF-8 text";
 const KEYS: &str = "a string, number or boolean";
 const TIMES: &str = "epoch milliseconds or an RFC 3339 time with its offset";
 
@@ -124,7 +124,7 @@ pub fn push_string(out: &mut Vec<u8>, text: &str) {
 
 /// The lines of `text`, without their ends.
 #[inline]
-fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
     memchr::memchr_iter(b'\n', text).map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
 }

@@ -3,12 +3,12 @@
 use slatemill_crds::stream::{Graph, Reader, Step};
 use slatemill_crds::{Job, StreamJob, StreamJobSpec};
 use slatemill_input::Pattern;
-use slatemill_store::{Location, expand};
+use slatemill_store::{Location, expand_declared};
 
 use crate::fault::{Fault, Result};
 use crate::kafka::TopicInput;
 use crate::parse::Parser;
-use crate::state::StateFolder;
+use crate::state::{Origin, StateFolder};
 
 /// How long an `Idempotency-Key` is remembered, in running time.
 const KEYS_TTL: std::time::Duration = std::time::Duration::from_secs(24 * 3600);
@@ -18,6 +18,9 @@ pub struct Plan {
     pub graph: Graph,
     pub root: Location,
     pub state: StateFolder,
+    pub restore_from: Option<Origin>,
+    /// For each step, the folder of its `initialSlates`.
+    pub seeds: Vec<Option<Location>>,
     /// One for each source.
     pub parsers: Vec<Parser>,
     /// For each source, the files that it reads, if it reads files.
@@ -87,7 +90,25 @@ impl Plan {
         }
         let topics =
             job.spec.sources.iter().map(|source| TopicInput::of(job, source)).collect::<Result<_>>()?;
-        Ok(Self { spec: job.spec.clone(), graph, root, state, parsers, inputs, topics, sinks, outlets })
+        let seed = |step: &Step| {
+            step.initial_slates.as_ref().map(|path| Ok(root.resolve(&expanded(job, path)?)?)).transpose()
+        };
+        let seeds = job.spec.steps.iter().map(seed).collect::<Result<_>>()?;
+        let origin = |path: &String| Ok::<_, Fault>(Origin::new(&root, &expanded(job, path)?)?);
+        let restore_from = job.spec.state.restore_from.as_ref().map(origin).transpose()?;
+        Ok(Self {
+            spec: job.spec.clone(),
+            graph,
+            root,
+            state,
+            restore_from,
+            seeds,
+            parsers,
+            inputs,
+            topics,
+            sinks,
+            outlets,
+        })
     }
 
     /// Needs nothing of the spec but `state.path`, so that a job with a broken graph can still publish.
@@ -102,7 +123,8 @@ impl Plan {
     }
 
     /// Everything that keeps slates: the updaters, then for each source a ledger of the files that it has read or the
-    /// idempotency keys that it has seen. That of a Kafka source stays empty.
+    /// idempotency keys that it has seen. That of a Kafka source stays empty. Under `eventTime`, each updater's held
+    /// events follow.
     pub fn tables(&self) -> Vec<slatemill_slates::Step> {
         let updaters = self.updaters().map(|(_, step)| slatemill_slates::Step {
             name: step.name.clone(),
@@ -114,7 +136,12 @@ impl Plan {
                 slatemill_slates::Step { name: format!("{KEYS_LEDGER}{}", source.name), ttl: Some(KEYS_TTL) }
             }
         });
-        updaters.chain(ledgers).collect()
+        let holding = self.updaters().filter(|_| self.spec.event_time.is_some());
+        let held = holding.map(|(_, step)| slatemill_slates::Step {
+            name: format!("{HELD_TABLE}{}", step.name),
+            ttl: None,
+        });
+        updaters.chain(ledgers).chain(held).collect()
     }
 
     pub fn updaters(&self) -> impl Iterator<Item = (usize, &Step)> {
@@ -130,11 +157,34 @@ impl Plan {
     pub fn ledger(&self, source: usize) -> usize {
         self.updaters().count() + source
     }
+
+    /// The index in [`Self::tables`] of an updater's held events, if it holds any.
+    pub fn held_table(&self, step: usize) -> Option<usize> {
+        self.spec.event_time.map(|_| self.ledger(self.spec.sources.len()) + self.table(step))
+    }
+
+    /// What the watermark knows lines of this source and origin by. Each Kafka partition has its own.
+    pub fn input_name(&self, source: usize, origin: &str) -> String {
+        let name = &self.spec.sources[source].name;
+        if self.topics[source].is_some() { format!("{name}: {origin}") } else { name.clone() }
+    }
+
+    /// For each updater, the others whose events can lead to it, less those that it leads back to.
+    pub fn upstream(&self) -> Vec<Vec<usize>> {
+        let after = |(step, _)| (step, self.graph.steps_after(&self.graph.steps[step..=step]));
+        let updaters = Vec::from_iter(self.updaters().map(after));
+        let before = |(step, own): &(usize, Vec<bool>)| {
+            let leads_here = |table: &usize| updaters[*table].1[*step] && !own[updaters[*table].0];
+            (0..updaters.len()).filter(leads_here).collect()
+        };
+        updaters.iter().map(before).collect()
+    }
 }
 
-/// Ledgers are stored under names that no step can have.
+/// Ledgers and held events are stored under names that no step can have.
 pub const FILES_LEDGER: &str = "$files/";
 pub const KEYS_LEDGER: &str = "$keys/";
+pub const HELD_TABLE: &str = "$held/";
 
 impl Input {
     fn new(root: &Location, path: &str) -> Result<Self> {
@@ -144,8 +194,6 @@ impl Input {
     }
 }
 
-/// Only variables that the job lists may appear in its paths.
 fn expanded(job: &StreamJob, path: &str) -> Result<String> {
-    let listed = |name: &str| job.spec.common.env.iter().any(|variable| variable.name == name);
-    Ok(expand(path, |name| std::env::var(name).ok().filter(|_| listed(name)))?)
+    Ok(expand_declared(path, job.spec.common.env.iter().map(|variable| &variable.name))?)
 }

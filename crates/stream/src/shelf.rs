@@ -7,6 +7,7 @@ use slatemill_slates::{Config, Lane, Page, Shards, Slates, hash, hash_in_first_s
 use slatemill_store::Result;
 
 use crate::exchange::{Query, Start};
+use crate::tick::Entry;
 
 /// How long a read waits for a lane that a slow function holds, before the last checkpoint answers instead.
 pub const READ_PATIENCE: Duration = Duration::from_secs(2);
@@ -18,6 +19,8 @@ pub struct Shelf {
     shards: u32,
     /// The running time at the epoch's start, and when that was.
     started: (i64, Instant),
+    /// What the ledgers have gained since it was last taken.
+    pub journal: Mutex<Vec<Entry>>,
 }
 
 impl Shelf {
@@ -25,7 +28,8 @@ impl Shelf {
         let (lane_shards, shards) = (config.lanes.clone(), config.shards);
         let (slates, lanes) = Slates::open(config, &start.layout).await?;
         let lanes = lanes.into_iter().map(Mutex::new).collect();
-        Ok(Self { slates, lanes, lane_shards, shards, started: (start.clock.running, Instant::now()) })
+        let started = (start.clock.running, Instant::now());
+        Ok(Self { slates, lanes, lane_shards, shards, started, journal: Mutex::default() })
     }
 
     /// The job's running time, in milliseconds.
@@ -70,12 +74,20 @@ impl Shelf {
         Ok(self.lanes[0].lock().scan(ledger, page("", &None, 1), self.running())?.is_empty())
     }
 
-    pub fn record(&self, ledger: usize, key: &str, value: &[u8]) -> Result<()> {
-        let (mut lane, key) = (self.lanes[0].lock(), key.as_bytes());
-        lane.load(ledger, &[(hash_in_first_shard(key), key)], self.running(), &mut Vec::new())?;
-        lane.put(0, Some(value), None);
+    pub fn record(&self, ledger: usize, key: &str, digest: [u8; 8]) -> Result<()> {
+        let entry = Entry { ledger, key: key.into(), digest };
+        write_entry(&mut self.lanes[0].lock(), &entry, self.running())?;
+        self.journal.lock().push(entry);
         Ok(())
     }
+}
+
+/// The lane must have shard 0.
+pub fn write_entry(lane: &mut Lane, entry: &Entry, now: i64) -> Result<()> {
+    let key = entry.key.as_bytes();
+    lane.load(entry.ledger, &[(hash_in_first_shard(key), key)], now, &mut Vec::new())?;
+    lane.put(0, Some(&entry.digest), None);
+    Ok(())
 }
 
 pub fn page<'a>(prefix: &'a str, after: &'a Option<String>, limit: usize) -> Page<'a> {

@@ -2,26 +2,25 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use slatemill_functions::Cancel;
 use slatemill_protocol::stream::{Assignment, CheckpointId, Ending, Epoch};
-use slatemill_slates::shard_of;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::engine::{Overflow, Remains};
 use crate::exchange::{Answer, Call, Frame, Start};
 use crate::fault::Result;
 use crate::leader::Posts;
+use crate::routes::Routes;
 use crate::shelf::Shelf;
 use crate::state::Part;
 use crate::tick::{LEADER, Message};
-
-/// With several lanes to a thread, one that finishes early finds more to do.
-const LANES_PER_THREAD: u32 = 4;
 
 pub struct Team {
     pub epoch: Epoch,
@@ -34,6 +33,7 @@ pub struct Team {
     pub shelf: OnceLock<Arc<Shelf>>,
     /// The posts that wait for a tick. Only the leader has any.
     pub posts: Posts,
+    pub overflow: Overflow,
     /// Ends the functions' calls.
     pub cancel: Cancel,
     /// Ends the epoch's tasks, and so its connections.
@@ -44,6 +44,7 @@ pub struct Team {
     engine: mpsc::Sender<Signal>,
     start: UnboundedSender<Start>,
     parts: UnboundedSender<Part>,
+    remains: UnboundedSender<Option<Box<Remains>>>,
     calls: Mutex<Calls>,
 }
 
@@ -53,6 +54,7 @@ pub struct Inboxes {
     pub engine: mpsc::Receiver<Signal>,
     pub start: UnboundedReceiver<Start>,
     pub parts: UnboundedReceiver<Part>,
+    pub remains: UnboundedReceiver<Option<Box<Remains>>>,
 }
 
 /// What the engine's thread waits for.
@@ -81,62 +83,36 @@ struct Calls {
     open: HashMap<u64, oneshot::Sender<Answer>>,
 }
 
-/// Which lane of which member holds each shard. Lanes are numbered across the team.
-pub struct Routes {
-    lane_of_shard: Vec<u32>,
-    /// Each lane's member and shards.
-    pub lanes: Vec<(usize, Range<u32>)>,
-}
-
-impl Routes {
-    fn new(assignment: &Assignment) -> Self {
-        let mut lanes = Vec::new();
-        for (index, member) in assignment.members.iter().enumerate() {
-            let shards = member.shards.len() as u32;
-            let count = if member.threads > 1 { shards.min(member.threads * LANES_PER_THREAD) } else { 1 };
-            let bound = |lane| member.shards.start + shards * lane / count;
-            lanes.extend((0..count).map(|lane| (index, bound(lane)..bound(lane + 1))));
-        }
-        let lane_of_shard =
-            (0..).zip(&lanes).flat_map(|(lane, (_, shards))| shards.clone().map(move |_| lane));
-        Self { lane_of_shard: lane_of_shard.collect(), lanes }
-    }
-
-    #[inline]
-    pub fn lane(&self, hash: u64) -> usize {
-        self.lane_of_shard[shard_of(hash, self.lane_of_shard.len() as u32) as usize] as usize
-    }
-
-    pub fn lanes_of(&self, member: usize) -> Range<usize> {
-        let before = |member| self.lanes.partition_point(|(owner, _)| *owner < member);
-        before(member)..before(member + 1)
-    }
-}
-
 impl Team {
-    pub fn new(assignment: &Assignment, me: usize) -> (Arc<Self>, Inboxes) {
+    pub fn new(assignment: &Assignment, me: usize, scratch: &Path) -> (Arc<Self>, Inboxes) {
         let (peers, peer_inboxes) = assignment.members.iter().map(|_| unbounded_channel()).unzip();
         let ((engine, signals), (start, started), (parts, stored)) =
             (mpsc::channel(), unbounded_channel(), unbounded_channel());
+        let (remains, offered) = unbounded_channel();
         let threads: Vec<_> = assignment.members.iter().map(|member| member.threads).collect();
         let team = Self {
             epoch: assignment.epoch,
             me,
             calling: (0..threads[me]).map(|_| Mutex::default()).collect(),
             threads,
-            routes: Routes::new(assignment),
+            routes: Routes::new(&assignment.members),
             standing: watch::Sender::new(Standing { draining: assignment.drain, ..Standing::default() }),
             shelf: OnceLock::new(),
             posts: Posts::default(),
+            overflow: Overflow::new(scratch),
             cancel: Cancel::new(),
             disbanded: CancellationToken::new(),
             peers,
             engine,
             start,
             parts,
+            remains,
             calls: Mutex::default(),
         };
-        (Arc::new(team), Inboxes { peers: peer_inboxes, engine: signals, start: started, parts: stored })
+        (
+            Arc::new(team),
+            Inboxes { peers: peer_inboxes, engine: signals, start: started, parts: stored, remains: offered },
+        )
     }
 
     pub fn members(&self) -> Range<usize> {
@@ -156,6 +132,7 @@ impl Team {
     pub fn deliver(self: &Arc<Self>, from: usize, frame: Frame) {
         match frame {
             Frame::Ping => {}
+            Frame::Remains(remains) => drop(self.remains.send(remains)),
             Frame::Start(start) => drop(self.start.send(start)),
             Frame::Message(message) => self.signal(Signal::Message(from, message)),
             Frame::Part(part) => drop(self.parts.send(part)),
@@ -168,6 +145,13 @@ impl Team {
                     team.send(from, Frame::Answer(call, slates.map_or(Answer::Unable, Answer::Slates)));
                 });
             }
+            Frame::Call(call, Call::Overflow(round, parcels)) => {
+                let team = self.clone();
+                tokio::task::spawn_blocking(move || match team.overflow.add(round, &parcels) {
+                    Ok(()) => team.send(from, Frame::Answer(call, Answer::Queued)),
+                    Err(fault) => team.end(fault.0),
+                });
+            }
             Frame::Answer(call, answer) => {
                 if let Some(caller) = self.calls.lock().open.remove(&call) {
                     drop(caller.send(answer));
@@ -176,7 +160,7 @@ impl Team {
         }
     }
 
-    /// Asks a member, and gives `Unable` if the team disbands before the answer has come.
+    /// Asks a member, and gives `Unheard` if the team disbands before the answer has come.
     pub async fn call(self: &Arc<Self>, member: usize, call: Call) -> Answer {
         let (caller, answer) = oneshot::channel();
         let number = {
@@ -189,8 +173,8 @@ impl Team {
         self.send(member, Frame::Call(number, call));
         tokio::select! {
             biased;
-            answer = answer => answer.unwrap_or(Answer::Unable),
-            () = self.disbanded.cancelled() => Answer::Unable,
+            answer = answer => answer.unwrap_or(Answer::Unheard),
+            () = self.disbanded.cancelled() => Answer::Unheard,
         }
     }
 

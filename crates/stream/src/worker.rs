@@ -100,7 +100,16 @@ pub async fn run_on(
         published: None,
         trouble: None,
     };
-    let context = Arc::new(Context { job, plan, settings, stores, functions, network, listener });
+    let context = Arc::new(Context {
+        job,
+        plan,
+        settings,
+        stores,
+        functions,
+        network,
+        listener,
+        remnant: Default::default(),
+    });
     let mut worker = Worker { context, link, report, joined: Epoch(0), view };
     let result = tokio::select! {
         result = worker.serve(&shutdown) => result,

@@ -139,6 +139,11 @@ impl TaskSet {
         self.0.is_empty()
     }
 
+    /// Its indexes, as ranges with gaps between them.
+    pub fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u32>> {
+        self.0.iter().cloned()
+    }
+
     /// The indexes of `range` that are not in the set, in order.
     pub fn missing<'a>(&'a self, range: &'a std::ops::Range<u32>) -> impl Iterator<Item = u32> + 'a {
         self.0.gaps(range).flatten()

@@ -101,7 +101,7 @@ impl Graph {
     }
 
     /// For each step, whether the events of `publishers` can lead to it.
-    fn steps_after(&self, publishers: &[StepStreams]) -> Vec<bool> {
+    pub fn steps_after(&self, publishers: &[StepStreams]) -> Vec<bool> {
         let mut reached = vec![false; self.steps.len()];
         let mut frontier = Vec::from_iter(publishers);
         while let Some(publisher) = frontier.pop() {

@@ -81,7 +81,7 @@ impl AsRef<CommonStatus> for StreamJobStatus {
     }
 }
 
-/// One assignment of shards to workers. Each starts from the last checkpoint, and none is ever repeated.
+/// One assignment of shards to workers. Each starts from a checkpoint, and none is ever repeated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Epoch(pub u64);

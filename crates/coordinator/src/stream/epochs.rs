@@ -1,16 +1,13 @@
 //! When an epoch ends, when the next begins, and what each worker is told.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slatemill_crds::stream::{Epoch, Lease};
-use slatemill_protocol::stream::{Activity, Assignment, Ending, Member, Order, Report};
+use slatemill_protocol::stream::{Activity, Ending, Order, Report};
 use slatemill_protocol::{Blame, WorkerId};
 
 use super::{StreamCoordinator, later};
-use crate::summary::{WORKER_CRASHED, finish, notice, warning};
+use crate::summary::{WORKER_CRASHED, finish, warning};
 use crate::{Cause, Effect, Loss};
 
 const WORKER_LOST: &str = "WorkerLost";
@@ -25,6 +22,7 @@ impl StreamCoordinator {
     pub(super) fn conclude(&mut self, worker: &WorkerId, ending: Ending) {
         let first = self.holds_lease(worker);
         match ending {
+            Ending::Drained if first && self.is_purging() => self.purge_is_over = true,
             Ending::Revoked | Ending::Drained => {}
             // An edit may have given the job more to read.
             Ending::Finished if !first || self.is_outdated(worker) => {}
@@ -124,17 +122,8 @@ impl StreamCoordinator {
 
     /// Brings the leases in line with the spec, the workers and the time.
     pub(super) fn steer(&mut self) {
-        self.owing_since = self.owes_publish().then(|| self.owing_since.unwrap_or(self.now));
-        self.publish_abandoned &= self.owes_publish();
-        let due = |time: Option<Timestamp>| time.is_some_and(|time| time <= self.now);
-        let (publish_overdue, drain_overdue) = (due(self.publish_deadline()), due(self.drain_deadline()));
-        if publish_overdue && self.must_publish() {
-            let path = self.job.state_path();
-            let message = format!("the last checkpoint under {path} may lack its marker and its sink files");
-            self.effects.push(warning("PublishAbandoned", &message));
-            self.publish_abandoned = true;
-        }
-        if publish_overdue || drain_overdue || self.holder_has_declined() {
+        let drain_overdue = self.drain_deadline().is_some_and(|time| time <= self.now);
+        if self.abandon_overdue() || drain_overdue || self.holder_has_declined() {
             self.end_epoch();
         }
         if self.is_live() { self.watch_epoch() } else { self.rest() }
@@ -188,7 +177,7 @@ impl StreamCoordinator {
 
     /// How many holders the next epoch should have.
     pub(super) fn wanted(&self) -> usize {
-        if self.must_publish() {
+        if self.must_tidy() {
             1
         } else if self.should_run() && !self.health.is_halted() {
             self.job.spec.common.workers.min(self.job.spec.shards) as usize
@@ -213,24 +202,6 @@ impl StreamCoordinator {
         self.draining_since.map(|since| later(since, DRAIN_DEADLINE))
     }
 
-    fn begin_epoch(&mut self) {
-        let holders: Vec<_> =
-            self.roster.available(self.status.worker_generation).take(self.wanted()).collect();
-        let epoch = Epoch(self.status.epoch.0 + 1);
-        let lease = |(index, (holder, _)): (usize, &(&WorkerId, _))| {
-            let shards = share(self.job.spec.shards, index, holders.len());
-            let shards = format!("{}-{}", shards.start, shards.end - 1);
-            Lease { shards, epoch, holder: holder.0.clone(), acquire_time: Time(self.now), load: 0 }
-        };
-        self.status.leases = holders.iter().enumerate().map(lease).collect();
-        self.status.epoch = epoch;
-        self.draining_since = self.must_publish().then_some(self.now);
-        let from =
-            self.checkpoint().map_or(String::new(), |last| format!(", from checkpoint {}", last.number));
-        self.effects
-            .push(notice("EpochBegan", format!("epoch {epoch} began on {} worker(s){from}", holders.len())));
-    }
-
     /// What a worker should do, and whether that is news to it.
     pub(super) fn order_for(&self, worker: &WorkerId, report: &Report) -> (Order, bool) {
         let rest = || Order::Rest(self.status.common.message.clone());
@@ -249,26 +220,4 @@ impl StreamCoordinator {
             Activity::Idle(_) => (rest(), report.leaving || report.checkpoint != self.checkpoint()),
         }
     }
-
-    /// The live epoch's members, once this coordinator has heard from them all.
-    fn assignment(&self) -> Option<Assignment> {
-        let leases = &self.status.leases;
-        let member = |(index, lease): (usize, &Lease)| {
-            let name = WorkerId(lease.holder.clone());
-            let &Report { address, threads, .. } = self.roster.report(&name)?;
-            Some(Member { name, address, threads, shards: share(self.job.spec.shards, index, leases.len()) })
-        };
-        Some(Assignment {
-            epoch: self.status.epoch,
-            members: leases.iter().enumerate().map(member).collect::<Option<_>>()?,
-            secret: self.roster.report(&self.leader()?)?.secret,
-            drain: self.draining_since.is_some(),
-        })
-    }
-}
-
-/// The shards of one of so many holders.
-fn share(shards: u32, index: usize, holders: usize) -> Range<u32> {
-    let bound = |index: usize| (shards as usize * index / holders) as u32;
-    bound(index)..bound(index + 1)
 }

@@ -3,8 +3,13 @@
 //! Safety rests on one rule. A checkpoint commits only while its epoch is the live one in status, and an epoch
 //! starts only from the checkpoint in status. All else here decides when an epoch should end and the next begin.
 
+mod balance;
+mod commits;
+mod duties;
 mod epochs;
 mod health;
+mod leases;
+mod placement;
 mod roster;
 mod summary;
 #[cfg(test)]
@@ -13,20 +18,16 @@ mod tests;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slatemill_crds::stream::Checkpoint;
-use slatemill_crds::{ConditionType, StreamJob, StreamJobSpec, StreamJobStatus, add_counters};
-use slatemill_protocol::stream::{CheckpointId, Commit, Order, Orders, Report, Request};
+use slatemill_crds::{ConditionType, StreamJob, StreamJobSpec, StreamJobStatus};
+use slatemill_protocol::stream::{CheckpointId, Epoch, Order, Orders, Report, Request};
 use slatemill_protocol::{Blame, Failure, WorkerId};
 
+use self::balance::Balance;
 pub use self::health::HALTED;
 use self::health::Health;
 use self::roster::Roster;
-use crate::summary::{invalid, warning};
+use crate::summary::invalid;
 use crate::{Cause, Coordinator, Demand, Effect, Input, Surroundings, Ticket};
-
-/// How long a job that has stopped, or is being deleted, may take to publish what it has committed.
-const PUBLISH_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The state machine of one `StreamJob`.
 pub struct StreamCoordinator {
@@ -37,6 +38,7 @@ pub struct StreamCoordinator {
     surroundings: Option<Surroundings>,
     roster: Roster,
     health: Health,
+    balance: Balance,
     /// How a worker crashed before its first report, until another has made one.
     false_start: Option<Cause>,
     /// When the live epoch was told to drain.
@@ -48,6 +50,10 @@ pub struct StreamCoordinator {
     /// Since when a job that is not to run has had a checkpoint to publish.
     owing_since: Option<Timestamp>,
     publish_abandoned: bool,
+    /// The last epoch that began in order to delete the state. A new coordinator begins another, which does no harm.
+    purging: Option<Epoch>,
+    /// Whether the state is deleted, or given up on.
+    purge_is_over: bool,
     /// The time of the step in hand, or else of the last.
     now: Timestamp,
     effects: Vec<Effect<Orders>>,
@@ -77,12 +83,15 @@ impl Coordinator for StreamCoordinator {
             invalid: invalid(job),
             surroundings: None,
             health,
+            balance: Balance::default(),
             false_start: None,
             draining_since: None,
             flowing_since: ready.then_some(now),
             rate_expiry: later(now, rate_lifetime(&job.spec)),
             owing_since: None,
             publish_abandoned: false,
+            purging: None,
+            purge_is_over: false,
             job: job.clone(),
             status,
             now,
@@ -109,6 +118,10 @@ impl Coordinator for StreamCoordinator {
                 self.commit(&worker, commit);
                 self.reply(ticket, Order::Continue);
             }
+            Input::Request { ticket, worker, request: Request::Purge(epoch) } => {
+                let may = self.is_led_by(&worker, epoch) && self.must_purge();
+                self.reply(ticket, if may { Order::Continue } else { Order::Rest(String::new()) });
+            }
             Input::WorkerLost(worker, loss) => self.lose(&worker, loss),
             Input::Wake => self.expire_leases(),
         }
@@ -116,6 +129,10 @@ impl Coordinator for StreamCoordinator {
         self.summarise();
         self.answer_reports();
         std::mem::take(&mut self.effects)
+    }
+
+    fn needs_proof(request: &Request) -> bool {
+        matches!(request, Request::Purge(_))
     }
 
     fn status(&self) -> &StreamJobStatus {
@@ -127,10 +144,10 @@ impl Coordinator for StreamCoordinator {
             // A draining epoch needs its members. When there are more workers than these, the newest go.
             self.job.spec.common.workers.max(self.status.leases.len() as u32)
         } else {
-            (if self.should_run() { self.job.spec.common.workers } else { 0 }).max(self.must_publish().into())
+            (if self.should_run() { self.job.spec.common.workers } else { 0 }).max(self.must_tidy().into())
         };
         let over = self.status.common.is_finished() || self.deletion_deadline().is_some();
-        Demand { workers, settled: over && !self.is_live() && !self.must_publish() }
+        Demand { workers, settled: over && !self.is_live() && !self.must_tidy() }
     }
 
     fn wake_at(&self) -> Option<Timestamp> {
@@ -140,8 +157,8 @@ impl Coordinator for StreamCoordinator {
             self.drain_deadline(),
             self.next_epoch_at(),
             self.flowing_since.and_then(|since| self.health.proven_at(since)),
-            (self.status.events_per_second > 0).then_some(self.rate_expiry),
-            self.publish_deadline(),
+            self.status.checkpoint.as_ref().map(|_| self.rate_expiry),
+            self.tidying_deadline(),
         ];
         // Only a lease waits for `Wake`. Every other time that has passed was acted on in the last step.
         let [expiry, others @ ..] = times;
@@ -159,6 +176,7 @@ impl StreamCoordinator {
         unscaled.common.suspend = self.job.spec.common.suspend;
         if unscaled != self.job.spec {
             self.status.worker_generation = job.metadata.generation.unwrap_or_default();
+            self.balance = Balance::default();
         }
         if job.metadata.deletion_timestamp != self.job.metadata.deletion_timestamp {
             self.publish_abandoned = false;
@@ -178,23 +196,6 @@ impl StreamCoordinator {
         if let Some(outcome) = outcome.filter(|outcome| outcome.epoch == self.status.epoch) {
             self.conclude(&worker, outcome.ending);
         }
-    }
-
-    fn commit(&mut self, worker: &WorkerId, commit: Commit) {
-        let is_next = self.checkpoint().is_none_or(|last| commit.id.number == last.number + 1);
-        if !(is_next && commit.id.epoch == self.status.epoch && self.leader().as_ref() == Some(worker)) {
-            return;
-        }
-        let CheckpointId { number, epoch } = commit.id;
-        self.status.checkpoint = Some(Checkpoint { number, epoch, time: Time(self.now), published: false });
-        self.status.common.counters.clear();
-        add_counters(&mut self.status.common.counters, commit.counters);
-        self.status.lag_bytes = commit.lag_bytes;
-        self.status.lag_events = commit.lag_events;
-        self.status.events_per_second = commit.events_per_second;
-        self.rate_expiry = later(self.now, rate_lifetime(&self.job.spec));
-        self.effects.extend(commit.warnings.iter().map(|message| warning("FileWarning", message)));
-        self.health.prove();
     }
 
     /// Answers each waiting report for which there is news, or whose heartbeat is due.
@@ -229,6 +230,10 @@ impl StreamCoordinator {
         self.status.leases.first().map(|lease| WorkerId(lease.holder.clone()))
     }
 
+    fn is_led_by(&self, worker: &WorkerId, epoch: Epoch) -> bool {
+        epoch == self.status.epoch && self.leader().as_ref() == Some(worker)
+    }
+
     fn holds_lease(&self, worker: &WorkerId) -> bool {
         self.status.leases.iter().any(|lease| lease.holder == worker.0)
     }
@@ -241,25 +246,6 @@ impl StreamCoordinator {
     fn should_run(&self) -> bool {
         let stopped = self.job.spec.common.suspend || self.status.common.is_finished();
         !stopped && self.deletion_deadline().is_none() && self.invalid.is_none() && self.waiting().is_none()
-    }
-
-    /// Whether the last checkpoint's marker or sink files may be missing, with no ordinary epoch coming to see to them.
-    fn owes_publish(&self) -> bool {
-        let unpublished = self.status.checkpoint.as_ref().is_some_and(|last| !last.published);
-        unpublished && (self.health.is_halted() || !self.should_run())
-    }
-
-    /// Whether an epoch is wanted that does nothing but publish.
-    fn must_publish(&self) -> bool {
-        self.owes_publish() && !self.publish_abandoned
-    }
-
-    fn publish_deadline(&self) -> Option<Timestamp> {
-        self.deletion_deadline().or(self.owing_since.map(|since| later(since, PUBLISH_PATIENCE)))
-    }
-
-    fn deletion_deadline(&self) -> Option<Timestamp> {
-        self.job.metadata.deletion_timestamp.as_ref().map(|since| later(since.0, PUBLISH_PATIENCE))
     }
 
     fn lease_duration(&self) -> Duration {

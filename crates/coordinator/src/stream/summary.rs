@@ -27,6 +27,8 @@ impl StreamCoordinator {
         };
         if !self.is_live() || self.rate_expiry <= self.now {
             self.status.events_per_second = 0;
+            self.status.streams.values_mut().for_each(|flow| flow.events_per_second = 0);
+            self.status.leases.iter_mut().for_each(|lease| lease.load = 0);
         }
         self.status.lag = match (self.status.lag_bytes, self.status.lag_events) {
             (bytes, 0) => rounded(bytes),

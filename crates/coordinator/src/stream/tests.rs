@@ -125,20 +125,15 @@ impl World {
     }
 
     fn commit(&mut self, name: &str, epoch: u64, number: u64) -> bool {
+        self.commit_with(name, epoch, number, Measures::default())
+    }
+
+    fn commit_with(&mut self, name: &str, epoch: u64, number: u64, measures: Measures) -> bool {
         let id = CheckpointId { number, epoch: Epoch(epoch) };
         let counters = [(EVENTS.into(), 7)].into();
-        self.ask(
-            None,
-            name,
-            Request::Commit(Commit {
-                id,
-                counters,
-                lag_bytes: 30_000,
-                lag_events: 0,
-                events_per_second: 7,
-                warnings: Vec::new(),
-            }),
-        );
+        let commit =
+            Commit { id, counters, lag_bytes: 30_000, events_per_second: 7, measures, ..Commit::default() };
+        self.ask(None, name, Request::Commit(commit));
         self.machine.checkpoint() == Some(id)
     }
 
@@ -311,6 +306,62 @@ fn deletion_waits_for_the_last_checkpoint_to_be_published_but_not_for_ever() {
         }
         assert!(world.machine.demand().settled);
     }
+}
+
+#[test]
+fn delete_with_job_purges_in_an_epoch_of_its_own_once_all_is_published_but_not_for_ever() {
+    for purges in [true, false] {
+        let mut world = World::with(&[]);
+        world.edit(|job| (job.spec.common.workers, job.spec.state.delete_with_job) = (1, true));
+        world.start("a");
+        world.commit("a", 1, 1);
+        world.edit(|job| job.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH)));
+        assert!(world.is_draining("a") && !world.machine.assignment().unwrap().purge);
+        world.end("a", Ending::Drained);
+        assert!(world.machine.assignment().unwrap().purge);
+        let mut may_purge = |epoch| {
+            let (ticket, worker, request) = (Ticket(0), WorkerId("a".into()), Request::Purge(Epoch(epoch)));
+            let effects = world.machine.step(Input::Request { ticket, worker, request }, world.now);
+            matches!(effects[..], [Effect::Reply(_, Orders { order: Order::Continue, .. })])
+        };
+        assert!(may_purge(2) && !may_purge(1));
+        world.end("a", Ending::Failed(Failure::new(Blame::StoreUnavailable, "503")));
+        world.pass(1000);
+        assert!(world.machine.assignment().unwrap().purge && !world.machine.demand().settled);
+        if purges {
+            world.end("a", Ending::Drained)
+        } else {
+            world.pass(60_000)
+        }
+        assert!(world.machine.demand().settled && world.machine.demand().workers == 0);
+    }
+}
+
+#[test]
+fn a_lasting_skew_drains_the_epoch_and_the_new_placement_outlives_workers_and_coordinators() {
+    let mut world = World::with(&["a", "b"]);
+    for number in 1..=5 {
+        assert!(!world.is_draining("a"));
+        world.pass(1000);
+        let shards = (0..256).map(|shard| if shard == 9 { 256 } else { 1 }).collect();
+        let load = Some(Load { shards, hot_keys: Vec::new() });
+        assert!(world.commit_with(
+            "a",
+            1,
+            number,
+            Measures { busy: vec![95, 30], load, ..Measures::default() }
+        ));
+    }
+    assert!(world.is_draining("a") && world.machine.status.leases[0].load == 95);
+    world.end("a", Ending::Drained);
+    assert_eq!(world.leases(), ["2 a 0-8,10-255", "2 b 9"]);
+    world.end("b", Ending::PeerLost { peer: WorkerId("a".into()), cause: "reset".into() });
+    world.restart_coordinator();
+    let members = world.machine.assignment().unwrap().members;
+    assert_eq!(
+        (&members[0].shards, &members[0].more_shards[0], &members[1].shards),
+        (&(0..9), &(10..256), &(9..10))
+    );
 }
 
 #[test]

@@ -45,6 +45,9 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> R
 /// and that nothing has been applied.
 pub(super) fn apply(line: &[u8], call: usize, batch: &mut Batch<'_>) -> serde_json::Result<ControlFlow<()>> {
     let answer: Answer = serde_json::from_slice(line)?;
+    if batch.puts_off(call) {
+        return Ok(ControlFlow::Continue(()));
+    }
     if let Some(message) = answer.error {
         return Ok(batch.out.fail(call as u32, crate::credentials::masked(message)));
     }

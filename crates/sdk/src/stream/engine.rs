@@ -4,10 +4,11 @@
 mod effects;
 mod slates;
 
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use effects::{Effects, Emitted, Failure, OnFailure, Step};
-pub use slates::Slates;
+pub use slates::{MAX_SLATE_BYTES, Slates};
 
 use super::{Event, Map, Update};
 use crate::{Error, Result, panic_message};
@@ -32,7 +33,8 @@ pub trait BatchMap: Send {
 
 /// An updater, called on many events.
 pub trait BatchUpdate: Send {
-    /// Applies each `events[i]`, in order, to the slate `slate_of[i]`. Those that fail are listed in `out`.
+    /// Applies each `events[i]`, in order, to the slate `slate_of[i]`, unless `slates` puts it off. Those that
+    /// fail are listed in `out`.
     fn update(
         &mut self,
         events: &[Event],
@@ -63,6 +65,9 @@ impl<F: Update> BatchUpdate for InProcess<F> {
         out: &mut Effects,
     ) -> Result<(), Halt> {
         let _ = (0..).zip(events).zip(slate_of).try_for_each(|((cause, event), &index)| {
+            if slates.puts_off(cause, index, event) {
+                return ControlFlow::Continue(());
+            }
             out.call(cause, event, |ctx| {
                 slates.change(index, |slate| contain(|| self.0.update(event, slate, ctx)))
             })

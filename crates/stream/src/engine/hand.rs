@@ -2,21 +2,23 @@
 
 use std::time::Instant;
 
-use slatemill_crds::stream::OnError;
+use slatemill_crds::stream::{Late, OnError};
 use slatemill_functions::Functions;
-use slatemill_protocol::Counters;
-use slatemill_protocol::stream::{DEAD_LETTERS, EVENTS};
+use slatemill_runs::Sorter;
 use slatemill_sdk::stream::engine::{self, BatchMap, BatchUpdate, Effects, Halt, OnFailure, Slates};
 use slatemill_sdk::stream::{Event, Json};
-use slatemill_slates::{Lane, hash};
+use slatemill_slates::Lane;
 
 use super::Bench;
 use super::letters::Culprit;
-use super::record::{Outbox, Record, Tag};
+use super::meter::Meter;
+use super::overflow::SentAhead;
+use super::record::{Outbox, Record, Tag, each_record, malformed};
 use crate::fault::{Fault, Result};
 use crate::plan::Plan;
+use crate::tally::Tally;
 use crate::team::Team;
-use crate::tick::{Parcel, Piece, Position};
+use crate::tick::{Parcel, Piece, Position, max_delay};
 
 /// Enough to spread the cost of a call into another process, and few enough to stay in a core's cache.
 pub const BATCH_EVENTS: usize = 1024;
@@ -28,8 +30,10 @@ pub enum Task {
     Piece(Piece),
     /// Fire this lane's timers.
     Timers(usize),
-    /// Apply these events to this lane.
-    Lane(usize, Vec<Parcel>),
+    /// Give this lane's updaters what the tick releases.
+    Release(usize),
+    /// Apply these events to this lane, with those that came ahead of their round.
+    Lane(usize, Vec<Parcel>, Option<Sorter>),
 }
 
 pub struct Hand {
@@ -37,13 +41,15 @@ pub struct Hand {
     /// A step is out of its place while its output is routed. That never leads back to it, since events for a step
     /// on a cycle wait for the next round.
     steps: Vec<Option<Runner>>,
-    slates: Slates,
-    slots: Vec<u32>,
+    pub slates: Slates,
+    /// The slot of each event of the batch in hand, and when they began to be loaded.
+    pub slots: Vec<u32>,
+    pub loading: Instant,
     pub outbox: Outbox,
+    pub sent_ahead: SentAhead,
     /// Lines for each sink, until the task ends.
     pub sink_lines: Vec<Vec<u8>>,
-    pub dead_letters: i64,
-    events: i64,
+    pub meter: Meter,
 }
 
 struct Runner {
@@ -78,11 +84,12 @@ impl Hand {
             index,
             outbox: Outbox::new(steps.len(), team.routes.lanes.len()),
             steps,
-            slates: Slates::new(),
+            slates: if plan.spec.event_time.is_some() { Slates::in_time_order() } else { Slates::new() },
+            loading: Instant::now(),
+            sent_ahead: SentAhead::default(),
             slots: Vec::new(),
             sink_lines: vec![Vec::new(); plan.sinks.len()],
-            dead_letters: 0,
-            events: 0,
+            meter: Meter::new(plan),
         })
     }
 
@@ -90,9 +97,21 @@ impl Hand {
         match task {
             Task::Piece(piece) => self.parse(bench, &piece)?,
             Task::Timers(lane) => {
-                bench.plan.updaters().try_for_each(|(step, _)| self.fire(bench, step, lane))?
+                for (step, _) in bench.plan.updaters() {
+                    self.fire(
+                        bench,
+                        step,
+                        &mut bench.shelf.lanes[lane].lock(),
+                        bench.tick.clock.wall,
+                        TIMERS_PER_TICK,
+                    )?;
+                }
             }
-            Task::Lane(lane, mut parcels) => {
+            Task::Release(lane) => {
+                bench.tick.release.iter().try_for_each(|release| self.release(bench, lane, release))?
+            }
+            Task::Lane(lane, parcels, Some(sorter)) => self.apply_sorted(bench, lane, sorter, parcels)?,
+            Task::Lane(lane, mut parcels, None) => {
                 parcels.sort_by_key(|parcel| parcel.step);
                 parcels
                     .chunk_by(|a, b| a.step == b.step)
@@ -100,25 +119,27 @@ impl Hand {
             }
         }
         // A lane is one task, so a key's lines reach the spool in order.
+        self.spool(bench)
+    }
+
+    fn spool(&mut self, bench: &Bench) -> Result {
         (self.sink_lines.iter_mut().enumerate())
             .try_for_each(|(sink, lines)| bench.spools.append(sink, lines))
     }
 
-    pub fn take_counters(&mut self, totals: &mut Counters) {
-        let own = [(EVENTS, &mut self.events), (DEAD_LETTERS, &mut self.dead_letters)];
-        let own = own.map(|(name, count)| (name.to_owned(), std::mem::take(count)));
-        let functions = self.steps.iter_mut().flatten().flat_map(|runner| runner.effects.take_counters());
-        for (name, count) in own.into_iter().chain(functions) {
-            let total = totals.entry(name).or_default();
-            *total = total.saturating_add(count);
-        }
+    /// What it has counted since the last time. A task that was cut short has its sink lines spooled first.
+    pub fn take_tally(&mut self, bench: &Bench) -> Result<Tally> {
+        self.spool(bench)?;
+        let mut tally = self.meter.take(&bench.plan);
+        tally.count(self.steps.iter_mut().flatten().flat_map(|runner| runner.effects.take_counters()));
+        Ok(tally)
     }
 
     fn parse(&mut self, bench: &Bench, piece: &Piece) -> Result {
         let (plan, arrival) = (&bench.plan, bench.tick.clock.wall);
         let (mut quoted, mut parsed, mut tags, mut failed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         plan.parsers[piece.source].parse(&piece.text, &mut quoted, |line, result| {
-            let tag = Tag { position: Position(piece.position.0 + line), hops: 0 };
+            let tag = Tag { position: Position(piece.position.0 + u64::from(line)), hops: 0 };
             match result {
                 Ok(event) => {
                     parsed.push(event);
@@ -127,7 +148,7 @@ impl Hand {
                 Err(failure) => failed.push((tag, failure)),
             }
         });
-        self.events += (parsed.len() + failed.len()) as i64;
+        self.meter.source_events += (parsed.len() + failed.len()) as i64;
         for (tag, (line, cause)) in failed {
             self.fail(bench, Culprit::Line(piece.source, line), tag, &cause)?;
         }
@@ -136,20 +157,36 @@ impl Hand {
         let events = parsed
             .iter()
             .map(|event| Event::new(&event.key, event.value, event.time.unwrap_or(arrival), name));
-        self.route(bench, stream, &Vec::from_iter(events), &tags)
+        let mut events = Vec::from_iter(events);
+        if let Some(spec) = &plan.spec.event_time {
+            let (mut late_before, mut kept) = (piece.late_before, 0);
+            for index in 0..events.len() {
+                let (event, tag) = (events[index], tags[index]);
+                let is_late = event.time() < late_before;
+                self.meter.late_events += i64::from(is_late);
+                if !is_late || spec.late == Late::Process {
+                    (events[kept], tags[kept]) = (event, tag);
+                    kept += 1;
+                } else if spec.late == Late::DeadLetter {
+                    let cause = format!("it is late: the watermark had reached {late_before}");
+                    self.fail(bench, Culprit::Late(piece.source, &event), tag, &cause)?;
+                }
+                late_before = late_before.max(event.time().saturating_sub(max_delay(spec)));
+            }
+            events.truncate(kept);
+            tags.truncate(kept);
+        }
+        self.route(bench, stream, &events, &tags)
     }
 
     /// Gives one step all of its events in a lane, in the order of their causes.
-    fn apply(&mut self, bench: &Bench, lane: usize, parcels: &[Parcel]) -> Result {
-        let malformed =
-            || Fault::passing("a peer sent malformed events; do all workers run the same version?");
+    pub fn apply(&mut self, bench: &Bench, lane: usize, parcels: &[Parcel]) -> Result {
         let mut order = Vec::new();
         for parcel in parcels {
-            let mut rest = &parcel.events[..];
-            while !rest.is_empty() {
-                let start = rest;
-                order.push((Record::read(&mut rest).ok_or_else(malformed)?.tag.position, start));
-            }
+            each_record(&parcel.events, |record, bytes| {
+                order.push((record.tag.position, bytes));
+                Ok(())
+            })?;
         }
         order.sort_by_key(|(position, _)| *position);
 
@@ -168,52 +205,19 @@ impl Hand {
                 ));
                 tags.push(tag);
             }
-            if bench.plan.spec.steps[step].update.is_some() {
-                self.update(bench, step, lane, &events, &tags)?;
-            } else {
+            if bench.plan.spec.steps[step].update.is_none() {
                 self.call(bench, step, None, &events, &tags)?;
+                continue;
+            }
+            let (mut holds, mut lane) = (bench.holds[lane].lock(), bench.shelf.lanes[lane].lock());
+            if let Some(hold) = holds.get_mut(bench.plan.table(step)) {
+                hold.add(&mut lane, &events, &tags, bench.tick.clock.running)?;
+            } else {
+                self.load(bench, step, &mut lane, &events)?;
+                self.update(bench, step, &mut lane, &events, &tags)?;
             }
         }
         Ok(())
-    }
-
-    fn update(&mut self, bench: &Bench, step: usize, lane: usize, events: &[Event], tags: &[Tag]) -> Result {
-        let keys: Vec<_> =
-            events.iter().map(|event| event.key().as_bytes()).map(|key| (hash(key), key)).collect();
-        let mut lane = bench.shelf.lanes[lane].lock();
-        let slots = lane.load(bench.plan.table(step), &keys, bench.tick.clock.running, &mut self.slots)?;
-        self.slates.clear();
-        for slot in 0..slots {
-            // The timer of a slate that has expired goes with it.
-            let value = lane.value(slot);
-            self.slates.push(value, value.and_then(|_| lane.timer(slot)));
-        }
-        self.call(bench, step, Some(&mut lane), events, tags)
-    }
-
-    fn fire(&mut self, bench: &Bench, step: usize, lane: usize) -> Result {
-        let (mut lane, clock) = (bench.shelf.lanes[lane].lock(), bench.tick.clock);
-        let slots = lane.due(bench.plan.table(step), clock.wall, clock.running, TIMERS_PER_TICK)?;
-        let mut due = Vec::new();
-        self.slates.clear();
-        self.slots.clear();
-        for slot in 0..slots {
-            self.slates.push(lane.value(slot), None);
-            if let (Some(_), Some(time)) = (lane.value(slot), lane.timer(slot)) {
-                due.push((String::from_utf8_lossy(lane.key(slot)).into_owned(), time));
-                self.slots.push(slot);
-            }
-            lane.put(slot, self.slates.get(slot).0, None);
-        }
-        let name = &bench.plan.spec.steps[step].name;
-        let events: Vec<_> = due.iter().map(|(key, time)| Event::timer(key, *time, name)).collect();
-        self.call(
-            bench,
-            step,
-            Some(&mut lane),
-            &events,
-            &vec![Tag { position: Position::TIMER, hops: 0 }; due.len()],
-        )
     }
 
     /// Calls a step's function on a batch, and routes what it emits. An updater needs the lane that `slates` are from.

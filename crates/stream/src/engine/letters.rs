@@ -16,6 +16,8 @@ pub enum Culprit<'a> {
     Line(usize, &'a [u8]),
     /// A step, and an event that it cannot take.
     Event(usize, &'a Event<'a>),
+    /// A source, and an event that it has given too late. It is set aside whatever `onError` is.
+    Late(usize, &'a Event<'a>),
 }
 
 /// The value of a dead letter.
@@ -44,6 +46,16 @@ impl Hand {
                     value,
                 )
             }
+            Culprit::Late(source, event) => {
+                let value = event.value().to_string();
+                (
+                    &plan.spec.sources[source].name,
+                    &plan.graph.sources[source],
+                    event.key(),
+                    event.time(),
+                    value,
+                )
+            }
             Culprit::Event(step, event) => {
                 let key = Some(event.key()).filter(|key| key.len() <= MAX_KEY_BYTES).unwrap_or_default();
                 (
@@ -55,12 +67,12 @@ impl Hand {
                 )
             }
         };
-        if plan.spec.on_error == OnError::Stop {
+        if plan.spec.on_error == OnError::Stop && !matches!(culprit, Culprit::Late(..)) {
             let (who, shown) = match culprit {
                 Culprit::Line(_, line) => {
                     (String::new(), format!("line: {:.300}", String::from_utf8_lossy(line)))
                 }
-                Culprit::Event(..) => {
+                Culprit::Event(..) | Culprit::Late(..) => {
                     (format!("step {name:?} failed: "), format!("key: {key:.100}\nvalue: {value:.300}"))
                 }
             };
@@ -72,7 +84,7 @@ impl Hand {
         let letter = serde_json::to_vec(&Letter { error: cause, step: name, origin: &origin, event: &event });
         let letter = letter.map_err(Fault::passing)?;
         let letter = Event::new(key, Json::trusted(&letter), time, &plan.graph.stream(streams.errors).name);
-        self.dead_letters += 1;
+        self.meter.dead_letters += 1;
         write_line(&mut self.sink_lines[plan.dead_letter_sink()], &letter);
         // A letter about too many hops that is itself led into a cycle fails once more, and must end there.
         if tag.hops > plan.spec.max_hops + 1 {

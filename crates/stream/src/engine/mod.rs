@@ -1,87 +1,66 @@
 //! Carries out ticks on one member's threads.
 
+mod bench;
 mod hand;
+mod hold;
 mod letters;
+mod meter;
+mod overflow;
 mod record;
+mod release;
+mod remnant;
 mod route;
+mod share;
 mod spool;
+mod update;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use slatemill_protocol::Counters;
+use slatemill_crds::stream::Delivery;
+use slatemill_functions::Functions;
 use slatemill_protocol::stream::{CheckpointId, Ending};
-use slatemill_store::Stores;
 
+pub use self::bench::Bench;
 use self::hand::{Hand, Task};
+pub use self::overflow::Overflow;
 pub use self::record::Record;
-use self::spool::Spools;
-use crate::epoch::Context;
+use self::remnant::Keeper;
+pub use self::remnant::{Remains, Remnant, Trail};
 use crate::exchange::Frame;
 use crate::fault::{Fault, Result};
-use crate::kafka::Producers;
 use crate::leader::{Leader, Next};
-use crate::plan::Plan;
-use crate::shelf::Shelf;
-use crate::state::Part;
-use crate::team::{Signal, Team};
-use crate::tick::{Action, Freeze, LEADER, Parcel, Position, Pulse, Tick, Ticker};
-
-/// What all of a member's threads work with.
-struct Bench {
-    plan: Arc<Plan>,
-    team: Arc<Team>,
-    shelf: Arc<Shelf>,
-    spools: Spools,
-    producers: Producers,
-    /// The tick in hand.
-    tick: Tick,
-}
-
-impl Bench {
-    /// Names the first cause of the events at `position`.
-    fn origin(&self, position: Position) -> String {
-        self.tick
-            .origin(position, |source| if self.plan.topics[source].is_some() { "offset" } else { "line" })
-    }
-}
+use crate::team::Signal;
+use crate::tick::{Action, Freeze, LEADER, Parcel, Pulse, Tick, Ticker};
 
 pub struct Engine {
     bench: Bench,
-    stores: Stores,
     hands: Vec<Hand>,
     ticker: Ticker,
+    /// The time spent on rounds since the last freeze.
+    busy: Duration,
+    /// Present under `atMostOnce`.
+    keeper: Option<Keeper>,
 }
 
 impl Engine {
-    pub fn new(
-        context: &Context,
-        plan: Arc<Plan>,
-        team: Arc<Team>,
-        shelf: Arc<Shelf>,
-        producers: Producers,
-    ) -> Result<Self> {
-        let hands = (0..team.calling.len()).map(|index| Hand::new(index, &plan, &team, &context.functions));
+    pub fn new(bench: Bench, functions: &Functions) -> Result<Self> {
+        let Bench { plan, team, .. } = &bench;
+        let hands = (0..team.calling.len()).map(|index| Hand::new(index, plan, team, functions));
         Ok(Self {
             hands: hands.collect::<Result<_>>()?,
             ticker: Ticker::new(team.members().len()),
-            stores: context.stores.clone(),
-            bench: Bench {
-                spools: Spools::new(&context.settings.scratch, plan.sinks.len()),
-                producers,
-                plan,
-                team,
-                shelf,
-                tick: Tick::default(),
-            },
+            busy: Duration::ZERO,
+            keeper: (plan.spec.delivery == Delivery::AtMostOnce).then(Keeper::default),
+            bench,
         })
     }
 
     /// Runs until the epoch ends. It must be called on a thread of the pool that it is to use.
-    pub fn run(mut self, signals: &Receiver<Signal>, mut leader: Option<Leader>) -> Result<Ending> {
+    pub fn run(&mut self, signals: &Receiver<Signal>, mut leader: Option<Leader>) -> Result<Ending> {
         let mut first = None;
         loop {
             for signal in first.take().into_iter().chain(signals.try_iter()) {
@@ -97,10 +76,13 @@ impl Engine {
             match (self.ticker.next().map_err(Fault::passing)?, &mut leader) {
                 (Some(Action::Map(tick)), _) => self.map(tick)?,
                 (Some(Action::Apply(parcels)), _) => self.apply(parcels)?,
-                (Some(Action::Freeze(freeze)), _) => self.freeze(freeze),
+                (Some(Action::Freeze(freeze)), _) => self.freeze(freeze)?,
                 (Some(Action::Settle(pulse)), leader) => {
-                    leader.iter_mut().for_each(|leader| leader.settle(pulse));
-                    self.bench.tick.pieces.clear();
+                    if let Some(leader) = leader {
+                        leader.settle(pulse);
+                    }
+                    self.keeper.iter_mut().for_each(Keeper::settle);
+                    self.bench.settle();
                     self.bench
                         .team
                         .standing
@@ -116,17 +98,20 @@ impl Engine {
         }
     }
 
-    fn map(&mut self, tick: Tick) -> Result {
+    fn map(&mut self, mut tick: Tick) -> Result {
+        self.keeper.iter_mut().for_each(|keeper| keeper.open(&mut tick));
         let Bench { team, shelf, .. } = &self.bench;
         let timers = (0..shelf.lanes.len()).filter(|_| tick.timers).map(Task::Timers);
+        let releases = (0..shelf.lanes.len()).filter(|_| tick.release.is_some()).map(Task::Release);
         let pieces = tick.pieces.iter().filter(|piece| piece.member == team.me).cloned().map(Task::Piece);
-        let tasks = timers.chain(pieces).collect();
-        self.bench.tick = tick;
+        let tasks = timers.chain(releases).chain(pieces).collect();
+        (self.bench.tick, self.bench.opened) = (tick, Instant::now());
         self.work(tasks)
     }
 
     fn apply(&mut self, parcels: Vec<Parcel>) -> Result {
-        let mut lanes = BTreeMap::<_, Vec<_>>::new();
+        let mut ahead = self.bench.team.overflow.take(self.ticker.round() - 1);
+        let mut lanes = BTreeMap::from_iter(ahead.keys().map(|lane| (*lane, Vec::new())));
         for parcel in parcels {
             lanes.entry(parcel.lane).or_default().push(parcel);
         }
@@ -135,12 +120,15 @@ impl Engine {
         lanes.sort_by_cached_key(|(_, parcels)| {
             !parcels.iter().map(|parcel| parcel.events.len()).sum::<usize>()
         });
-        self.work(lanes.into_iter().map(|(lane, parcels)| Task::Lane(lane, parcels)).collect())
+        self.work(
+            lanes.into_iter().map(|(lane, parcels)| Task::Lane(lane, parcels, ahead.remove(&lane))).collect(),
+        )
     }
 
     /// Does the tasks on as many threads as they can use, and sends the round that results.
     fn work(&mut self, tasks: Vec<Task>) -> Result {
-        let (bench, busy) = (&self.bench, tasks.len().min(self.hands.len()));
+        self.bench.round = self.ticker.round();
+        let (bench, busy, began) = (&self.bench, tasks.len().min(self.hands.len()), Instant::now());
         let tasks = Mutex::new(tasks.into_iter());
         self.hands[..busy].par_iter_mut().with_max_len(1).try_for_each(|hand| {
             let done =
@@ -149,37 +137,33 @@ impl Engine {
             done.inspect_err(|fault| bench.team.end(fault.0.clone()))
         })?;
 
-        let mut parcels = vec![Vec::new(); bench.team.members().len()];
-        self.hands[..busy].iter_mut().for_each(|hand| hand.outbox.drain(&bench.team.routes, &mut parcels));
-        let mut pulse = Pulse { dirty: bench.spools.bytes(), ..Pulse::default() };
-        for lane in &bench.shelf.lanes {
-            let lane = lane.lock();
-            pulse.dirty += lane.dirty_bytes() as u64;
-            let timers = (0..bench.plan.updaters().count()).filter_map(|table| lane.next_timer(table));
-            pulse.next_timer = timers.chain(pulse.next_timer).min();
+        let (mut parcels, mut sent) = (vec![Vec::new(); bench.team.members().len()], 0);
+        for hand in &mut self.hands[..busy] {
+            hand.outbox.drain(&bench.team.routes, &mut parcels);
+            sent += std::mem::take(&mut hand.sent_ahead).bytes;
         }
-        for (member, message) in self.ticker.send(parcels, pulse).enumerate() {
+        let (pending, dirty) = bench.survey();
+        for (member, message) in self.ticker.send(parcels, Pulse { sent, dirty, pending }).enumerate() {
             bench.team.send(member, Frame::Message(message));
         }
+        self.busy += began.elapsed();
         Ok(())
     }
 
     /// Sets aside all that has changed, and stores it in the background.
-    fn freeze(&mut self, Freeze { number, clock }: Freeze) {
-        let Bench { plan, team, shelf, spools, producers, .. } = &self.bench;
-        let frozen = shelf.lanes.par_iter().map(|lane| lane.lock().freeze()).collect();
-        let mut counters = Counters::new();
-        self.hands.iter_mut().for_each(|hand| hand.take_counters(&mut counters));
-
-        let (id, member) = (CheckpointId { number, epoch: team.epoch }, team.me);
-        let staging = spools.take().stage(self.stores.clone(), plan.clone(), id, member);
-        let delivered = producers.delivered();
-        let (slates, name, sender) = (shelf.slates.clone(), plan.state.stem(id, member), team.clone());
-        team.spawn(self.stores.runtime(), async move {
-            let (layout, uploads) = tokio::try_join!(slates.upload(frozen, &name, clock.running), staging)?;
+    fn freeze(&mut self, Freeze { number, clock }: Freeze) -> Result {
+        // A freeze that fails has taken part of what a remnant would need.
+        let share = self.set_aside().inspect_err(|_| self.keeper = None)?;
+        self.keeper.iter_mut().for_each(|keeper| keeper.freeze(number, share.output.clone()));
+        let Bench { team, producers, stores, .. } = &self.bench;
+        let stored = share.store(CheckpointId { number, epoch: team.epoch }, team.me, clock.running);
+        let (delivered, sender) = (producers.delivered(), team.clone());
+        team.spawn(stores.runtime(), async move {
+            let part = stored.await?;
             delivered.await?;
-            sender.send(LEADER, Frame::Part(Part { member, layout, uploads, counters }));
+            sender.send(LEADER, Frame::Part(part));
             Ok(())
         });
+        Ok(())
     }
 }

@@ -4,10 +4,11 @@ use bytes::Buf;
 use slatemill_crds::stream::StreamId;
 use slatemill_sdk::stream::Event;
 
-use crate::team::Routes;
+use crate::fault::{Fault, Result};
+use crate::routes::Routes;
 use crate::tick::{Parcel, Position};
 
-const HEADER_BYTES: usize = 22;
+const HEADER_BYTES: usize = 26;
 
 /// What the engine knows of an event, and its function does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +33,7 @@ impl<'a> Record<'a> {
     pub fn read(bytes: &mut &'a [u8]) -> Option<Self> {
         let (header, rest) = bytes.split_first_chunk::<HEADER_BYTES>()?;
         let mut header = &header[..];
-        let (time, position, value_bytes) = (header.get_i64_le(), header.get_u32_le(), header.get_u32_le());
+        let (time, position, value_bytes) = (header.get_i64_le(), header.get_u64_le(), header.get_u32_le());
         let (key_bytes, hops, stream) = (header.get_u16_le(), header.get_u16_le(), header.get_u16_le());
         let (key, rest) = rest.split_at_checked(key_bytes.into())?;
         let (value, rest) = rest.split_at_checked(value_bytes as usize)?;
@@ -45,6 +46,38 @@ impl<'a> Record<'a> {
             value,
         })
     }
+}
+
+/// Calls `each` with every record and its bytes.
+#[inline]
+pub fn each_record<'a>(mut rest: &'a [u8], mut each: impl FnMut(Record<'a>, &'a [u8]) -> Result) -> Result {
+    while !rest.is_empty() {
+        let start = rest;
+        each(Record::read(&mut rest).ok_or_else(malformed)?, &start[..start.len() - rest.len()])?;
+    }
+    Ok(())
+}
+
+#[cold]
+pub fn malformed() -> Fault {
+    Fault::passing("a peer sent malformed events; do all workers run the same version?")
+}
+
+/// Gives the record's size. The key must be within the limit on keys.
+#[inline]
+pub fn write_record(out: &mut Vec<u8>, tag: Tag, stream: StreamId, event: &Event) -> usize {
+    let (key, value) = (event.key().as_bytes(), event.value().as_bytes());
+    let mut header = [0; HEADER_BYTES];
+    header[..8].copy_from_slice(&event.time().to_le_bytes());
+    header[8..16].copy_from_slice(&tag.position.0.to_le_bytes());
+    header[16..20].copy_from_slice(&(value.len() as u32).to_le_bytes());
+    header[20..22].copy_from_slice(&(key.len() as u16).to_le_bytes());
+    header[22..24].copy_from_slice(&tag.hops.to_le_bytes());
+    header[24..].copy_from_slice(&stream.0.to_le_bytes());
+    out.extend_from_slice(&header);
+    out.extend_from_slice(key);
+    out.extend_from_slice(value);
+    HEADER_BYTES + key.len() + value.len()
 }
 
 /// The events that one thread has for the next round, by step and lane.
@@ -67,18 +100,8 @@ impl Outbox {
         Self { lanes, steps: vec![Vec::new(); steps], bytes: 0 }
     }
 
-    /// The key must be within the limit on keys.
     #[inline]
     pub fn push(&mut self, step: usize, lane: usize, tag: Tag, stream: StreamId, event: &Event) {
-        let (key, value) = (event.key().as_bytes(), event.value().as_bytes());
-        let mut header = [0; HEADER_BYTES];
-        header[..8].copy_from_slice(&event.time().to_le_bytes());
-        header[8..12].copy_from_slice(&tag.position.0.to_le_bytes());
-        header[12..16].copy_from_slice(&(value.len() as u32).to_le_bytes());
-        header[16..18].copy_from_slice(&(key.len() as u16).to_le_bytes());
-        header[18..20].copy_from_slice(&tag.hops.to_le_bytes());
-        header[20..].copy_from_slice(&stream.0.to_le_bytes());
-
         let buffers = &mut self.steps[step];
         if buffers.is_empty() {
             buffers.resize(self.lanes, Buffer::default());
@@ -87,10 +110,7 @@ impl Outbox {
         if events.is_empty() {
             events.reserve(*expected + *expected / 4);
         }
-        events.extend_from_slice(&header);
-        events.extend_from_slice(key);
-        events.extend_from_slice(value);
-        self.bytes += HEADER_BYTES + key.len() + value.len();
+        self.bytes += write_record(events, tag, stream, event);
     }
 
     /// Adds everything to the parcels for each member.

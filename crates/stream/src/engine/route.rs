@@ -9,23 +9,26 @@ use super::Bench;
 use super::hand::{BATCH_EVENTS, Hand};
 use super::letters::Culprit;
 use super::record::Tag;
-use crate::fault::{Fault, Result};
+use crate::fault::Result;
 use crate::parse::{MAX_KEY_BYTES, push_string};
 use crate::plan::Outlet;
 
-/// The most that one thread may send in one round. Ticks are sized to stay far below it, so only events that
-/// multiply without bound get here.
-const MAX_ROUND_BYTES: usize = 128 << 20;
+/// A thread moves its lines for a sink to disk when they come to this much, and at the end of each task.
+const SINK_BYTES: usize = 4 << 20;
 
 impl Hand {
     /// Sinks and most maps take events here and now. Updaters and maps on a cycle get them in the next round.
     pub fn route(&mut self, bench: &Bench, stream: StreamId, events: &[Event], tags: &[Tag]) -> Result {
         let graph = &bench.plan.graph;
+        self.meter.streams[usize::from(stream.0)] += events.len() as u64;
         for reader in &graph.stream(stream).readers {
             match *reader {
                 Reader::Sink(sink) => match bench.plan.outlets[sink] {
                     Outlet::Folder(sink) => {
-                        events.iter().for_each(|event| write_line(&mut self.sink_lines[sink], event))
+                        events.iter().for_each(|event| write_line(&mut self.sink_lines[sink], event));
+                        if self.sink_lines[sink].len() > SINK_BYTES {
+                            bench.spools.append(sink, &mut self.sink_lines[sink])?;
+                        }
                     }
                     Outlet::Topic(producer) => bench.producers.send(producer, events)?,
                 },
@@ -80,13 +83,8 @@ impl Hand {
                     event,
                 );
             }
-            if self.outbox.bytes > MAX_ROUND_BYTES {
-                let (name, origin) = (&bench.plan.spec.steps[step].name, bench.origin(tag.position));
-                return Err(Fault::job(format!(
-                    "{origin}: events for step {name:?} have multiplied to over {} MiB in one round; emit fewer, or lower \
-                     maxHops or the source's maxRate",
-                    MAX_ROUND_BYTES >> 20
-                )));
+            if self.outbox.bytes > bench.outbox_bytes {
+                self.send_ahead(bench)?;
             }
         }
         Ok(())

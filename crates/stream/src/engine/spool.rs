@@ -1,8 +1,9 @@
 //! Sink lines wait on local disk for a checkpoint, which stages them in the store as uploads that it completes only
 //! after it has committed. An upload completes once, however often and by whomever that is asked.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use slatemill_protocol::stream::CheckpointId;
-use slatemill_store::{Error, ErrorKind, Stores, Upload};
+use slatemill_store::{Error, ErrorKind, Source, Stores, Upload};
 
 use crate::fault::{Fault, Result};
 use crate::plan::Plan;
@@ -23,7 +24,8 @@ pub struct Spools {
 }
 
 /// One checkpoint's lines, by sink.
-pub struct Spooled(Vec<(usize, File)>);
+#[derive(Clone, Default)]
+pub struct Spooled(BTreeMap<usize, Vec<Arc<File>>>);
 
 impl Spools {
     pub fn new(scratch: &Path, sinks: usize) -> Self {
@@ -60,13 +62,17 @@ impl Spools {
             self.files
                 .iter()
                 .enumerate()
-                .filter_map(|(sink, file)| Some((sink, file.lock().take()?)))
+                .filter_map(|(sink, file)| Some((sink, vec![file.lock().take()?.into()])))
                 .collect(),
         )
     }
 }
 
 impl Spooled {
+    pub fn append(&mut self, later: Self) {
+        later.0.into_iter().for_each(|(sink, files)| self.0.entry(sink).or_default().extend(files));
+    }
+
     pub async fn stage(
         self,
         stores: Stores,
@@ -75,7 +81,7 @@ impl Spooled {
         member: usize,
     ) -> Result<Vec<Upload>, Error> {
         let mut uploads = Vec::new();
-        for (sink, _) in &self.0 {
+        for sink in self.0.keys() {
             let name = plan.state.sink_file(id.number, member, *sink);
             uploads.push(stores.begin_upload(&plan.sinks[*sink].join(&name)?).await?);
         }
@@ -85,15 +91,19 @@ impl Spooled {
             let json = serde_json::to_vec(&uploads).map_err(|error| ErrorKind::Invalid.at(&record, error))?;
             stores.put(&record, json.into()).await?;
         }
-        let filling = self.0.into_iter().zip(uploads).map(|((_, mut file), upload)| {
+        let filling = self.0.into_values().zip(uploads).map(|(files, upload)| {
             let stores = stores.clone();
             async {
                 tokio::task::spawn_blocking(move || {
                     let mut writer = stores.upload_writer(&upload)?;
-                    let copied = file.rewind().and_then(|()| {
-                        io::copy(&mut io::BufReader::with_capacity(256 << 10, file), &mut writer)
-                    });
-                    copied.map_err(|error| Error::from_io(&upload.location, error))?;
+                    let failed = |error| Error::from_io(&upload.location, error);
+                    for file in files {
+                        let lines =
+                            Source::from_file(file.try_clone().map_err(failed)?, upload.location.clone())?;
+                        let mut lines =
+                            io::BufReader::with_capacity(256 << 10, lines.stream(0..lines.object().size, 0));
+                        io::copy(&mut lines, &mut writer).map_err(failed)?;
+                    }
                     writer.finish().map(|_| upload)
                 })
                 .await?

@@ -14,7 +14,7 @@ use crate::fault::{Fault, Result};
 use crate::network::{Connection, Listener, Network};
 
 /// Names the protocol and its version.
-const MAGIC: &[u8; 8] = b"slatex01";
+const MAGIC: &[u8; 8] = b"slatex02";
 
 /// Gives a connection to each other member, with that member's index. Of each pair, the later member dials.
 pub async fn connect(

@@ -12,10 +12,10 @@ use slatemill_protocol::stream::CheckpointId;
 use slatemill_slates::Layout;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::engine::Record;
+use crate::engine::{Record, Remains};
 use crate::leader::Post;
 use crate::state::Part;
-use crate::tick::{Clock, Message};
+use crate::tick::{Clock, Message, Parcel, Round};
 
 const MAX_FRAME_BYTES: u64 = 1 << 30;
 /// More room than this is made only as bytes arrive.
@@ -25,6 +25,8 @@ const MAX_PARTS: u32 = 1 << 20;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Frame {
     Ping,
+    /// Under `atMostOnce`, a member's first word: what it has left of the epoch before.
+    Remains(Option<Box<Remains>>),
     /// The leader's first word.
     Start(Start),
     Message(Message),
@@ -32,7 +34,7 @@ pub enum Frame {
     Part(Part),
     /// A checkpoint is committed, and its marker and sink files are in place.
     Published(CheckpointId),
-    /// Asks on behalf of an HTTP client. The answer has the same number.
+    /// The answer has the same number.
     Call(u64, Call),
     Answer(u64, Answer),
 }
@@ -40,6 +42,8 @@ pub enum Frame {
 /// The state that an epoch starts from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Start {
+    /// The number of the checkpoint.
+    pub number: u64,
     pub layout: Layout,
     pub clock: Clock,
 }
@@ -49,6 +53,8 @@ pub enum Call {
     /// Reads slates of the updater with this index.
     Read(usize, Query),
     Post(Post),
+    /// Events that belong to the round with this number, and did not fit in the memory for it.
+    Overflow(u64, Vec<Parcel>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,9 +69,11 @@ pub enum Answer {
     Slates(Vec<(String, String)>),
     /// The member cannot serve the call in this epoch, and has done nothing.
     Unable,
+    /// The epoch ended with no word from the member.
+    Unheard,
     /// Too much is waiting already.
     Busy,
-    /// The post, which does not wait, is in line.
+    /// The overflow, or the post that does not wait, is in line.
     Queued,
     /// The post counts if the checkpoint with this number commits in this epoch.
     Admitted(u64),
@@ -79,8 +87,9 @@ impl Frame {
             Self::Message(Message::Tick(tick)) => {
                 tick.pieces.iter_mut().map(|piece| &mut piece.text).collect()
             }
-            Self::Message(Message::Round(round)) => {
-                round.parcels.iter_mut().map(|parcel| &mut parcel.events).collect()
+            Self::Message(Message::Round(Round { parcels, .. }))
+            | Self::Call(_, Call::Overflow(_, parcels)) => {
+                parcels.iter_mut().map(|parcel| &mut parcel.events).collect()
             }
             Self::Call(_, Call::Post(post)) => vec![&mut post.text],
             _ => Vec::new(),

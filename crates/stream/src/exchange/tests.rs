@@ -31,9 +31,16 @@ async fn a_frame_reads_back_whole_and_a_cut_one_is_an_error() {
 async fn only_a_caller_with_the_epoch_and_its_secret_joins() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    let member = |name: &str| Member { name: WorkerId(name.into()), address, threads: 1, shards: 0..1 };
+    let member = |name: &str| Member {
+        name: WorkerId(name.into()),
+        address,
+        threads: 1,
+        shards: 0..1,
+        more_shards: Vec::new(),
+    };
     let members = vec![member("a"), member("b")];
-    let assignment = Assignment { epoch: Epoch(2), members, secret: Secret([7; 16]), drain: false };
+    let assignment =
+        Assignment { epoch: Epoch(2), members, secret: Secret([7; 16]), drain: false, purge: false };
     let stale = Assignment { epoch: Epoch(1), ..assignment.clone() };
     let foreign = Assignment { secret: Secret([8; 16]), ..assignment.clone() };
 

@@ -11,6 +11,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures::StreamExt;
 use serde::Deserialize;
+use slatemill_crds::stream::Delivery;
 use slatemill_protocol::stream::{CheckpointId, Epoch};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -75,14 +76,13 @@ pub(super) async fn post(
                 Fate::Committed => {
                     Ok(json(StatusCode::OK, format!(r#"{{"events":{events},"checkpoint":{number}}}"#)))
                 }
-                Fate::RolledBack => Err(server.unavailable("the job went back to its last checkpoint")),
-                Fate::Unknown => {
-                    let message =
-                        "the events may or may not count; a retry is safe only with the same Idempotency-Key";
-                    Err(Refusal::new(StatusCode::GATEWAY_TIMEOUT, message))
+                Fate::RolledBack if server.rolls_back() => {
+                    Err(server.unavailable("the job went back to its last checkpoint"))
                 }
+                Fate::RolledBack | Fate::Unknown => Err(in_doubt()),
             }
         }
+        Answer::Unheard => Err(in_doubt()),
         Answer::Conflict => Err(Refusal::new(
             StatusCode::UNPROCESSABLE_ENTITY,
             "this Idempotency-Key came before with other lines",
@@ -111,10 +111,16 @@ impl Server {
             if !team.has_ended() {
                 match team.call(LEADER, Call::Post(post.clone())).await {
                     Answer::Unable => {}
+                    Answer::Unheard if self.rolls_back() => {}
                     answer => return Ok((team, answer)),
                 }
             }
         }
+    }
+
+    /// Whether all that a failed epoch has not committed is undone.
+    fn rolls_back(&self) -> bool {
+        self.plan.spec.delivery == Delivery::ExactlyOnce
     }
 
     fn unavailable(&self, what: &str) -> Refusal {
@@ -145,6 +151,11 @@ fn fate(standing: &Standing, epoch: Epoch, number: u64) -> Option<Fate> {
         Some(last) if last.epoch > epoch && last.number > number => Fate::Unknown,
         _ => Fate::RolledBack,
     })
+}
+
+fn in_doubt() -> Refusal {
+    let message = "the events may or may not count; a retry is safe only with the same Idempotency-Key";
+    Refusal::new(StatusCode::GATEWAY_TIMEOUT, message)
 }
 
 fn busy() -> Refusal {

@@ -13,7 +13,7 @@ use crate::plan::Plan;
 use crate::shelf::Shelf;
 use crate::state::Bookmark;
 use crate::team::Team;
-use crate::tick::{Lines, Pacer};
+use crate::tick::{Backlog, Lines, Pacer};
 
 /// About how large the reader's blocks are.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -27,6 +27,8 @@ pub enum Item {
         lag_bytes: u64,
         warning: Option<String>,
     },
+    /// Every file that the last listing showed is read.
+    CaughtUp,
     /// The source is not followed, and has no more.
     End,
 }
@@ -46,7 +48,7 @@ pub struct Feed {
     rest: Option<Block>,
     shelf: Arc<Shelf>,
     ledger: usize,
-    ended: bool,
+    pub backlog: Backlog,
     pub bookmark: Option<Bookmark>,
     pub lag_bytes: u64,
     /// For the user, since the last checkpoint.
@@ -77,15 +79,11 @@ impl Feed {
             rest: None,
             shelf,
             ledger,
-            ended: false,
+            backlog: Backlog::Some,
             bookmark,
             lag_bytes: 0,
             warnings: Vec::new(),
         })
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.ended
     }
 
     /// Gives about `bytes` of lines and no more than `most`, if any are ready. They must go into a tick before the next
@@ -94,6 +92,7 @@ impl Feed {
         loop {
             match self.rest.take().map(Item::Block).or_else(|| self.items.try_recv().ok()) {
                 Some(Item::Block(mut block)) => {
+                    self.backlog = Backlog::Some;
                     let lines = block.lines.take(bytes, most);
                     block.position.skip += lines.count;
                     let before = self.bookmark.as_ref().map_or(0, |bookmark| bookmark.checksum);
@@ -107,13 +106,14 @@ impl Feed {
                     return Ok(Some(lines));
                 }
                 Some(Item::Done { file, etag, lag_bytes, warning }) => {
-                    self.shelf.record(self.ledger, &file, &ledger_entry(etag.as_deref()))?;
+                    self.shelf.record(self.ledger, &file, ledger_entry(etag.as_deref()))?;
                     (self.bookmark, self.lag_bytes) = (None, lag_bytes);
                     warning.iter().for_each(|warning| tracing::warn!("{warning}"));
                     self.warnings.extend(warning.filter(|_| self.warnings.len() < MAX_WARNINGS));
                     pacer.touch();
                 }
-                Some(Item::End) => self.ended = true,
+                Some(Item::CaughtUp) => self.backlog = Backlog::Empty,
+                Some(Item::End) => self.backlog = Backlog::Ended,
                 None => return Ok(None),
             }
         }

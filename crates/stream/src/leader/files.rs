@@ -50,6 +50,7 @@ impl Reader {
         let local = input.folder.as_path().is_some();
         // `known` saves asking the ledger at every poll, and covers files that are read but not yet in it.
         let (mut known, mut listed_before) = (Versions::new(), Versions::new());
+        let mut was_behind = true;
         loop {
             let began = Instant::now();
             let mut files = self.stores.block_on(input.pattern.list(&self.stores))?.files;
@@ -96,13 +97,19 @@ impl Reader {
                     Some(warning),
                 )?;
             }
+            let found = unread.iter().filter(|file| file.size > 0).count();
             if spec.follow && local {
                 unread = settled(unread, &listed_before);
             }
             known.extend(unread.iter().map(|file| (file.location.clone(), file.etag.clone())));
+            let is_behind = unread.len() < found;
+            was_behind |= found > 0;
             self.read_all(unread)?;
             if !spec.follow {
                 return self.send(Item::End);
+            }
+            if std::mem::replace(&mut was_behind, is_behind) && !is_behind {
+                self.send(Item::CaughtUp)?;
             }
             listed_before = listed;
             let pause =

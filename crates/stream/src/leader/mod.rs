@@ -4,33 +4,39 @@
 //! only cuts text into lines; parsing and everything after it is shared.
 
 mod committer;
+mod cut;
 mod feed;
 mod files;
+mod intake;
 mod posts;
+mod prepare;
+mod salvage;
+mod seed;
 mod supply;
 mod topic;
+mod watermark;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use slatemill_crds::stream::Delivery;
 use slatemill_protocol::stream::{CheckpointId, Ending};
 use slatemill_store::Stores;
 use tokio::sync::mpsc::UnboundedSender;
 
 pub use self::committer::Committer;
-use self::committer::Cut;
+use self::cut::Cut;
+use self::intake::{Intake, OVERHEAD_BYTES};
 pub use self::posts::{Post, Posts};
-use self::supply::Supply;
+use self::watermark::Watermark;
 use crate::exchange::Frame;
 use crate::fault::{Fault, Result};
 use crate::plan::Plan;
 use crate::shelf::Shelf;
-use crate::state::Manifest;
+use crate::state::{Manifest, Progress};
 use crate::team::Team;
-use crate::tick::{Clock, Freeze, Lines, Message, Pacer, Piece, Pulse, RateLimit, Tick, deal};
+use crate::tick::{Backlog, Clock, Freeze, Lines, Message, Pacer, Piece, Pulse, Release, Tick, deal};
 
-/// What a file or a post costs of a tick's budget beyond its bytes. It bounds the pieces in a tick.
-const OVERHEAD_BYTES: usize = 64;
 /// Each becomes an Event, so a checkpoint carries only so many of a kind.
 const MAX_WARNINGS: usize = 3;
 
@@ -39,28 +45,20 @@ pub struct Leader {
     team: Arc<Team>,
     shelf: Arc<Shelf>,
     cuts: UnboundedSender<Cut>,
-    sources: Vec<Source>,
+    intake: Intake,
     pacer: Pacer,
-    started: Instant,
+    watermark: Option<Watermark>,
     /// The number of the next checkpoint.
     number: u64,
+    /// How many lines the job has taken.
+    lines: u64,
     wall: i64,
-    next_timer: Option<i64>,
+    /// As in a [`Pulse`], over all members.
+    pending: Vec<Option<i64>>,
     /// The size of the last tick, and when it opened. Absent before the first.
     opened: Option<(usize, Instant)>,
-    /// The source that is served first in the next tick.
-    turn: usize,
-    draining: bool,
-    /// The rest of a post that is larger than a tick. A post counts whole or not at all, so no freeze comes before it.
-    unfinished: Option<Lines>,
     /// When the last source ended. The timers that were due by then still go off.
     ended_at: Option<i64>,
-}
-
-struct Source {
-    /// Absent for an HTTP source.
-    feed: Option<Supply>,
-    limit: Option<RateLimit>,
 }
 
 /// What the engine should do after the leader has had its say.
@@ -80,37 +78,35 @@ impl Leader {
         last: &Manifest,
         cuts: UnboundedSender<Cut>,
     ) -> Result<Self> {
-        let threads = team.threads.iter().sum::<u32>() as usize;
-        let mut sources = Vec::new();
-        for (index, source) in plan.spec.sources.iter().enumerate() {
-            let feed = Supply::start(plan, stores, team, shelf, index, last)?;
-            sources.push(Source { feed, limit: source.max_rate.map(RateLimit::new) });
+        let mut pacer =
+            Pacer::new(plan.spec.checkpoint_interval.0, team.threads.iter().sum::<u32>() as usize);
+        // What an edit has dropped is gone with the next checkpoint, even if no event comes.
+        let tables = plan.tables();
+        if last.layout.steps().any(|stored| tables.iter().all(|table| table.name != stored)) {
+            pacer.touch();
         }
-        team.posts.open(plan);
         Ok(Self {
-            pacer: Pacer::new(plan.spec.checkpoint_interval.0, threads),
+            intake: Intake::new(plan, stores, team, shelf, last)?,
+            pacer,
+            watermark: Watermark::new(plan, last),
             plan: plan.clone(),
             team: team.clone(),
             shelf: shelf.clone(),
             cuts,
-            sources,
-            started: Instant::now(),
             number: last.id.number + 1,
+            lines: last.lines,
             wall: last.clock.wall,
-            next_timer: None,
+            pending: Vec::new(),
             opened: None,
-            turn: 0,
-            draining: false,
-            unfinished: None,
             ended_at: None,
         })
     }
 
     pub fn settle(&mut self, pulse: Pulse) {
         if let Some((bytes, opened)) = self.opened {
-            self.pacer.settle(bytes, opened.elapsed(), pulse);
+            self.pacer.settle(bytes, opened.elapsed(), &pulse);
         }
-        self.next_timer = pulse.next_timer;
+        self.pending = pulse.pending;
     }
 
     pub fn published(&mut self) {
@@ -121,40 +117,52 @@ impl Leader {
     pub fn advance(&mut self) -> Result<Next> {
         // The first tick is empty. It shows that every member is ready, and tells of their timers.
         if self.opened.is_none() {
-            return Ok(self.open_tick(Vec::new(), false));
+            return Ok(self.open_tick(Vec::new(), false, None));
         }
-        if let Some(mut post) = self.unfinished.take() {
-            let lines = post.take(self.pacer.budget(), u64::MAX);
-            self.unfinished = (post.count > 0).then_some(post);
-            return Ok(self.open_tick(vec![lines], false));
+        if let Some(lines) = self.intake.take_unfinished(self.pacer.budget()) {
+            return Ok(self.open_tick(vec![lines], false, None));
         }
-        if !self.draining && self.team.standing.borrow().draining {
-            self.draining = true;
+        if !self.intake.draining && self.team.standing.borrow().draining {
+            self.intake.draining = true;
             self.team.posts.close();
             // Running time that no checkpoint records would be lived again, and expired slates with it.
             if self.number > 1 && self.plan.spec.steps.iter().any(|step| step.ttl.is_some()) {
                 self.pacer.touch();
             }
         }
-        let now = self.started.elapsed();
-        if self.pacer.freeze_at(self.closing().is_some()).is_some_and(|time| time <= now) {
+        let (now, backlogs) = (self.intake.started.elapsed(), self.backlogs());
+        let release = self.release(&backlogs, now);
+        if self.pacer.freeze_at(self.closing().is_some()).is_some_and(|time| time <= now)
+            && (release.is_none()
+                || self.watermark.as_mut().is_none_or(|watermark| watermark.lets_freeze(now)))
+        {
             return self.freeze(now);
         }
-        let mut wake = Vec::new();
+        // No input is taken while there is anything to release, which is the back-pressure under `eventTime`.
+        if release.is_some() {
+            self.pacer.touch();
+            return Ok(self.open_tick(Vec::new(), false, release));
+        }
+        let mut wake =
+            Vec::from_iter(self.watermark.as_ref().and_then(|watermark| watermark.timeline.idle_at()));
         if !self.pacer.is_paused() {
-            let input = self.take_input(self.pacer.budget(), now)?;
+            let timeline = self.watermark.as_ref().map(|watermark| &watermark.timeline);
+            let is_ahead =
+                |source: &str| timeline.is_some_and(|timeline| timeline.is_ahead(source, &backlogs));
+            let input = self.intake.take(&mut self.pacer, self.number, is_ahead)?;
             let wall = self.clock().wall;
-            if self.sources.iter().all(|source| source.feed.as_ref().is_some_and(Supply::has_ended)) {
+            if self.intake.has_ended() {
                 self.ended_at.get_or_insert(wall);
             }
-            let timer =
-                self.next_timer.filter(|time| !self.draining && self.ended_at.is_none_or(|end| *time <= end));
+            let timer = self.next_by_wall_clock().filter(|_| !self.intake.draining);
             let due = timer.is_some_and(|time| time <= wall);
             if due || !input.is_empty() {
-                return Ok(self.open_tick(input, due));
+                return Ok(self.open_tick(input, due, None));
             }
-            let limited = self.sources.iter().filter_map(|source| Some(source.limit.as_ref()?.ready_at()));
-            wake.extend(limited.filter(|time| *time > now));
+            if self.backlogs() != backlogs {
+                return Ok(Next::Go);
+            }
+            wake.extend(self.intake.ready_times().filter(|time| *time > now));
             wake.extend(timer.map(|time| now + Duration::from_millis(time.abs_diff(wall).min(60_000))));
         }
         let closing = self.closing();
@@ -165,51 +173,33 @@ impl Leader {
         })
     }
 
-    /// How the epoch ends, once nothing more will come in.
-    fn closing(&self) -> Option<Ending> {
-        if self.ended_at.is_some_and(|end| self.next_timer.is_none_or(|time| time > end)) {
-            return Some(Ending::Finished);
-        }
-        (self.draining && self.team.posts.is_empty()).then_some(Ending::Drained)
+    fn backlogs(&self) -> Vec<(String, Backlog)> {
+        if self.watermark.is_some() { self.intake.backlogs() } else { Vec::new() }
     }
 
-    /// Posts come first, because someone waits for them. Then files and topics share what is left, taking turns to lead.
-    fn take_input(&mut self, budget: usize, now: Duration) -> Result<Vec<Lines>> {
-        let (mut input, mut room) = (Vec::new(), budget);
-        self.turn = (self.turn + 1) % self.sources.len();
-        let mut order = Vec::from_iter((self.turn..self.sources.len()).chain(0..self.turn));
-        order.sort_by_key(|index| self.sources[*index].feed.is_some());
-        for index in order {
-            let Source { feed, limit } = &mut self.sources[index];
-            // Posts that were taken in are owed a checkpoint, and a drain cannot wait for their rate.
-            let limit = limit.as_mut().filter(|_| !self.draining);
-            let (allowance, mut taken) = (limit.as_ref().map_or(u64::MAX, |limit| limit.allowance(now)), 0);
-            // Even when others have filled the tick, a source gets a share, so that none starves.
-            room = room.max(budget / 8);
-            while room > 0 && taken < allowance && self.unfinished.is_none() {
-                let lines = match feed {
-                    Some(_) if self.draining => None,
-                    Some(feed) => feed.take(room, allowance - taken, &mut self.pacer)?,
-                    None => {
-                        self.team.posts.admit(&self.team, &self.shelf, index, self.number, &mut self.pacer)?
-                    }
-                };
-                let Some(mut lines) = lines else { break };
-                taken += lines.count;
-                if feed.is_none() && lines.text.len() > room {
-                    let first = lines.take(room, u64::MAX);
-                    self.unfinished =
-                        Some(std::mem::replace(&mut lines, first)).filter(|rest| rest.count > 0);
-                }
-                room = room.saturating_sub(lines.text.len() + OVERHEAD_BYTES);
-                input.push(lines);
-            }
-            if let Some(limit) = limit.filter(|_| taken > 0) {
-                limit.spend(taken, now);
-                self.team.posts.hold(index, self.started + limit.ready_at());
-            }
+    /// Moves the watermark on, and gives what may be released now.
+    fn release(&mut self, backlogs: &[(String, Backlog)], now: Duration) -> Option<Release> {
+        let watermark = self.watermark.as_mut()?;
+        if watermark.timeline.advance(backlogs, now) {
+            self.pacer.touch();
         }
-        Ok(input)
+        let may = !self.intake.draining && !self.pacer.is_paused();
+        watermark.release(&self.pending, self.ended_at.is_some(), now).filter(|_| may)
+    }
+
+    /// The next timer that is to go off by the wall clock.
+    fn next_by_wall_clock(&self) -> Option<i64> {
+        let next = self.pending.iter().flatten().copied().min().filter(|_| self.watermark.is_none());
+        next.filter(|time| self.ended_at.is_none_or(|end| *time <= end))
+    }
+
+    /// How the epoch ends, once nothing more will come in.
+    fn closing(&self) -> Option<Ending> {
+        let is_holding = self.watermark.is_some() && self.pending.iter().any(Option::is_some);
+        if self.ended_at.is_some() && self.next_by_wall_clock().is_none() && !is_holding {
+            return Some(Ending::Finished);
+        }
+        (self.intake.draining && self.team.posts.is_empty()).then_some(Ending::Drained)
     }
 
     fn clock(&mut self) -> Clock {
@@ -217,16 +207,33 @@ impl Leader {
         Clock { wall: self.wall, running: self.shelf.running() }
     }
 
-    fn open_tick(&mut self, input: Vec<Lines>, timers: bool) -> Next {
+    fn progress(&self) -> Progress {
+        let marks =
+            self.watermark.as_ref().map(|watermark| watermark.timeline.marks.clone()).unwrap_or_default();
+        let mut progress = Progress { lines: self.lines, marks, ..Progress::default() };
+        self.intake.locate(&mut progress);
+        progress
+    }
+
+    fn open_tick(&mut self, input: Vec<Lines>, timers: bool, release: Option<Release>) -> Next {
         let bytes = input.iter().map(|lines| lines.text.len() + OVERHEAD_BYTES).sum();
         self.opened = Some((bytes, Instant::now()));
-        let (clock, pieces) = (self.clock(), deal(input, &self.team.threads));
+        let (clock, before) = (self.clock(), self.lines);
+        self.lines += input.iter().map(|lines| lines.count).sum::<u64>();
+        let mut pieces = deal(input, &self.team.threads, before);
+        if let Some(watermark) = &mut self.watermark {
+            watermark.stamp(&self.plan, &mut pieces, clock.wall, self.intake.started.elapsed());
+        }
+        let entries = std::mem::take(&mut *self.shelf.journal.lock());
+        let sources =
+            (self.plan.spec.delivery == Delivery::AtMostOnce).then(|| Box::new((self.progress(), entries)));
+        let tick = Tick { clock, timers, release, sources, pieces: Vec::new() };
         for member in self.team.members().rev() {
             let share = |piece: &Piece| Piece {
                 text: if piece.member == member { piece.text.clone() } else { Default::default() },
                 ..piece.clone()
             };
-            let tick = Tick { clock, timers, pieces: pieces.iter().map(share).collect() };
+            let tick = Tick { pieces: pieces.iter().map(share).collect(), ..tick.clone() };
             self.team.send(member, Frame::Message(Message::Tick(tick)));
         }
         Next::Go
@@ -234,11 +241,9 @@ impl Leader {
 
     fn freeze(&mut self, now: Duration) -> Result<Next> {
         let (freeze, span) = (Freeze { number: self.number, clock: self.clock() }, self.pacer.freeze(now));
-        let mut cut =
-            Cut::new(CheckpointId { number: self.number, epoch: self.team.epoch }, freeze.clock, span);
-        for (source, spec) in self.sources.iter_mut().zip(&self.plan.spec.sources) {
-            source.feed.iter_mut().for_each(|feed| feed.record(&spec.name, &mut cut));
-        }
+        let id = CheckpointId { number: self.number, epoch: self.team.epoch };
+        let mut cut = Cut::new(id, freeze.clock, Some(span), self.progress());
+        self.intake.record(&mut cut);
         self.cuts.send(cut).map_err(|_| Fault::OVER)?;
         self.team
             .members()

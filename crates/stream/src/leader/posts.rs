@@ -93,6 +93,10 @@ impl Posts {
         self.0.lock().by_source.iter().all(|queue| queue.posts.is_empty())
     }
 
+    pub fn has_any(&self, source: usize) -> bool {
+        !self.0.lock().by_source[source].posts.is_empty()
+    }
+
     pub fn offer(&self, team: &Arc<Team>, caller: Caller, post: Post) {
         let mut queues = self.0.lock();
         let open = queues.open && !team.has_ended();
@@ -115,7 +119,7 @@ impl Posts {
     /// Gives the lines of the source's next post, to go into a tick before the checkpoint `number`.
     ///
     /// The caller is told before that checkpoint freezes, on the same connection, and no checkpoint commits without the
-    /// caller's part. So a caller that has not been told knows that its post did not count.
+    /// caller's part. So under `exactlyOnce` a caller that has not been told knows that its post did not count.
     pub fn admit(
         &self,
         team: &Arc<Team>,
@@ -140,7 +144,7 @@ impl Posts {
                 let digest = xxh3_64(&text).to_be_bytes();
                 repeats = shelf.entry(ledger, &key)?.map(|earlier| earlier == digest);
                 if repeats.is_none() {
-                    shelf.record(ledger, &key, &digest)?;
+                    shelf.record(ledger, &key, digest)?;
                     pacer.touch();
                 }
             }

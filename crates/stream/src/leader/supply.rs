@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use slatemill_store::Stores;
 
-use super::committer::Cut;
+use super::cut::Cut;
 use super::feed::Feed;
 use super::topic::TopicFeed;
 use crate::fault::Result;
 use crate::plan::Plan;
 use crate::shelf::Shelf;
-use crate::state::Manifest;
+use crate::state::{Manifest, Progress};
 use crate::team::Team;
-use crate::tick::{Lines, Pacer};
+use crate::tick::{Backlog, Lines, Pacer};
 
 pub enum Supply {
     Files(Feed),
@@ -39,7 +39,7 @@ impl Supply {
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(self, Self::Files(feed) if feed.has_ended())
+        matches!(self, Self::Files(feed) if feed.backlog == Backlog::Ended)
     }
 
     /// Gives about `bytes` of lines and no more than `most`, if any are ready.
@@ -50,15 +50,24 @@ impl Supply {
         }
     }
 
-    /// Adds the position, lag and warnings of the source `name` to a checkpoint.
-    pub fn record(&mut self, name: &str, cut: &mut Cut) {
+    /// Adds the position of the source `name`.
+    pub fn locate(&self, name: &str, progress: &mut Progress) {
         match self {
             Self::Files(feed) => {
-                cut.bookmarks.extend(feed.bookmark.clone().map(|bookmark| (name.into(), bookmark)));
+                progress.bookmarks.extend(feed.bookmark.clone().map(|bookmark| (name.into(), bookmark)))
+            }
+            Self::Topic(feed) => drop(progress.offsets.insert(name.into(), feed.offsets().clone())),
+        }
+    }
+
+    /// Adds the lag and warnings to a checkpoint.
+    pub fn record(&mut self, cut: &mut Cut) {
+        match self {
+            Self::Files(feed) => {
                 cut.lag_bytes += feed.lag_bytes;
                 cut.warnings.append(&mut feed.warnings);
             }
-            Self::Topic(feed) => feed.record(name, cut),
+            Self::Topic(feed) => feed.record(cut),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use slatemill_kafka::{Item, Mirror, Offsets, Records, Source};
 
 use super::MAX_WARNINGS;
-use super::committer::Cut;
+use super::cut::Cut;
 use crate::fault::Result;
 use crate::kafka::TopicInput;
 use crate::team::{Signal, Team};
@@ -66,10 +66,18 @@ impl TopicFeed {
         }
     }
 
-    /// Adds the position of the source `name` to a checkpoint.
-    pub fn record(&mut self, name: &str, cut: &mut Cut) {
+    pub fn offsets(&self) -> &Offsets {
+        self.source.offsets()
+    }
+
+    /// Each partition, and whether it had no more records.
+    pub fn partitions(&self) -> impl Iterator<Item = (i32, bool)> {
+        self.source.partitions()
+    }
+
+    /// Adds the lag and warnings to a checkpoint.
+    pub fn record(&mut self, cut: &mut Cut) {
         let offsets = self.source.offsets();
-        cut.offsets.insert(name.into(), offsets.clone());
         cut.reflections.push(Reflection(self.source.mirror(), offsets.clone()));
         cut.lag_events += self.source.lag_events();
         cut.warnings.append(&mut self.warnings);

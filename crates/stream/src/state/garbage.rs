@@ -4,7 +4,7 @@
 //! epochs that can still commit. So once something is garbage it stays garbage, and a leader that is paused for any
 //! length of time between choosing an object and deleting it does no harm.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -13,7 +13,7 @@ use slatemill_store::{Error, Location, Result, Stores, Upload};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Manifest, Marker, StateFolder, UPLOADS};
+use super::{History, Kept, Manifest, Marker, StateFolder, UPLOADS};
 
 const ABORTS_AT_ONCE: usize = 16;
 
@@ -22,20 +22,34 @@ pub struct Collector {
     pub stores: Stores,
     pub state: StateFolder,
     pub grace: Duration,
+    pub keep: usize,
 }
 
 impl Collector {
-    /// First sweeps up after the epochs before `epoch`, which starts from `start`, and then deletes what is retired.
-    pub async fn run(self, epoch: Epoch, start: Manifest, mut retired: UnboundedReceiver<Vec<Location>>) {
+    /// First sweeps up after the epochs before `epoch`, which starts from `start`. Then it deletes what each checkpoint
+    /// that is `published` retires, and the records of its uploads that come with it.
+    pub async fn run(
+        self,
+        epoch: Epoch,
+        start: Manifest,
+        mut published: UnboundedReceiver<(Kept, Vec<Location>)>,
+    ) -> Result<()> {
         let mut sweep_at = Some(Instant::now() + self.grace);
+        let start = loop {
+            match History::load(&self.stores, &self.state, &start, self.keep).await {
+                Ok(history) => break history,
+                Err(error) => self.back_off(&error).await,
+            }
+        };
+        let mut history = start.clone();
         let mut waiting = VecDeque::new();
         loop {
             let next = sweep_at.or(waiting.front().map(|(due, _)| *due));
             tokio::select! {
-                objects = retired.recv() => match objects {
-                    Some(objects) => waiting.push_back((Instant::now() + self.grace, objects)),
-                    None => return,
-                },
+                next = published.recv() => {
+                    let Some((next, records)) = next else { return Ok(()) };
+                    waiting.push_back((Instant::now() + self.grace, [history.push(next, &self.state)?, records].concat()));
+                }
                 () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {
                     let done = match (sweep_at, waiting.front()) {
                         (None, Some((_, objects))) => self.stores.delete(self.state.path(), objects).await,
@@ -44,29 +58,34 @@ impl Collector {
                     match (done, &mut sweep_at) {
                         (Ok(()), Some(_)) => sweep_at = None,
                         (Ok(()), None) => drop(waiting.pop_front()),
-                        (Err(error), _) => {
-                            tracing::warn!(%error, "cannot delete garbage yet");
-                            tokio::time::sleep(self.grace).await;
-                        }
+                        (Err(error), _) => self.back_off(&error).await,
                     }
                 }
             }
         }
     }
+
+    async fn back_off(&self, error: &Error) {
+        tracing::warn!(%error, "cannot delete garbage yet");
+        tokio::time::sleep(self.grace).await;
+    }
 }
 
-/// Deletes all that the epochs before `live` have left and `last` does not name. `last` must be published, and none of
-/// those epochs may have committed after it or be able to.
-pub async fn sweep(stores: &Stores, state: &StateFolder, last: &Manifest, live: Epoch) -> Result<()> {
+/// Deletes all that the epochs before `live` have left and `kept` does not name. Its last checkpoint must be published,
+/// and none of those epochs may have committed after it or be able to.
+pub async fn sweep(stores: &Stores, state: &StateFolder, kept: &History, live: Epoch) -> Result<()> {
+    let last = kept.last();
     let (markers, listed) = tokio::try_join!(Marker::list(stores, state.path()), stores.list(state.own()))?;
-    let markers = markers.iter().filter(|marker| marker.uid == state.uid && marker.id < last.id);
+    let markers = markers
+        .iter()
+        .filter(|marker| marker.uid == state.uid && marker.id < last && kept.ids().all(|id| id != marker.id));
     let markers: Vec<_> =
         markers.map(|marker| state.marker(marker.incarnation, marker.id)).collect::<Result<_>>()?;
     stores.delete(state.path(), &markers).await?;
 
-    let garbage = garbage(state, listed.into_iter().map(|object| object.location), last, live)?;
+    let garbage = garbage(state, listed.into_iter().map(|object| object.location), kept, live)?;
     // The last checkpoint's epoch published all of its own before it, so those need no look.
-    let is_published = |id: CheckpointId| id.epoch == last.id.epoch && id <= last.id;
+    let is_published = |id: CheckpointId| id.epoch == last.epoch && id <= last;
     let records = garbage.iter().filter(|object| object.name().ends_with(UPLOADS));
     let records = records.filter(|record| !state.writer_of(record.name()).is_some_and(is_published));
     let aborts: Vec<_> = records.map(|record| abort_uploads(stores, record)).collect();
@@ -75,7 +94,7 @@ pub async fn sweep(stores: &Stores, state: &StateFolder, last: &Manifest, live: 
 }
 
 /// Frees those of a record's uploads that were never completed.
-async fn abort_uploads(stores: &Stores, record: &Location) -> Result<()> {
+pub(super) async fn abort_uploads(stores: &Stores, record: &Location) -> Result<()> {
     let uploads: Vec<Upload> = match stores.get(record).await {
         Err(Error::NotFound { .. }) => return Ok(()),
         read => serde_json::from_slice(&read?).unwrap_or_default(),
@@ -89,26 +108,14 @@ async fn abort_uploads(stores: &Stores, record: &Location) -> Result<()> {
 pub(super) fn garbage(
     state: &StateFolder,
     listed: impl Iterator<Item = Location>,
-    last: &Manifest,
+    kept: &History,
     live: Epoch,
 ) -> Result<Vec<Location>> {
-    let manifest = state.manifest(last.id)?;
-    let needed: HashSet<_> = last.layout.objects().map(|(name, _)| name).chain([manifest.name()]).collect();
+    let manifests = kept.ids().map(|id| state.manifest(id)).collect::<Result<Vec<_>>>()?;
     // With nothing committed, a later epoch may yet take over another incarnation's runs.
-    let oldest = Epoch(if last.id.number == 0 { 1 } else { 0 });
+    let oldest = Epoch(if kept.last().number == 0 { 1 } else { 0 });
     let is_over = |name: &str| state.writer_of(name).is_some_and(|id| oldest <= id.epoch && id.epoch < live);
-    Ok(listed.filter(|object| is_over(object.name()) && !needed.contains(object.name())).collect())
-}
-
-impl Manifest {
-    /// What `self` needed and `next` does not. The marker comes first, so that it never names a manifest that is gone.
-    pub fn retired_by(&self, next: &Self, state: &StateFolder) -> Result<Vec<Location>> {
-        if self.id.number == 0 {
-            return Ok(Vec::new());
-        }
-        let kept: HashSet<_> = next.layout.objects().collect();
-        let runs =
-            self.layout.objects().filter(|run| !kept.contains(run)).map(|(name, _)| state.own().join(name));
-        [state.marker(self.incarnation, self.id), state.manifest(self.id)].into_iter().chain(runs).collect()
-    }
+    Ok(listed
+        .filter(|object| is_over(object.name()) && !kept.names(object.name()) && !manifests.contains(object))
+        .collect())
 }

@@ -1,6 +1,6 @@
 //! The object that a commit names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -13,7 +13,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::StateFolder;
 use crate::kafka::Positions;
-use crate::tick::Clock;
+use crate::tally::Tally;
+use crate::tick::{Clock, Marks};
 
 const VERSION: u32 = 1;
 
@@ -35,6 +36,29 @@ pub struct Manifest {
     /// The sink files that this checkpoint publishes. Those of earlier ones were published before it began.
     pub uploads: Vec<Upload>,
     pub counters: Counters,
+    /// How many lines the job has taken.
+    #[serde(default)]
+    pub lines: u64,
+    #[serde(default)]
+    pub marks: Marks,
+    /// By updater, how many events it holds, if any.
+    #[serde(default)]
+    pub held: BTreeMap<String, u64>,
+    /// The updaters that have had their `initialSlates`.
+    #[serde(default)]
+    pub seeded: BTreeSet<String>,
+    /// By stream, how many events it has had.
+    #[serde(default)]
+    pub streams: BTreeMap<String, u64>,
+}
+
+/// Where the sources stand. Its fields are a [`Manifest`]'s.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub bookmarks: BTreeMap<String, Bookmark>,
+    pub offsets: Positions,
+    pub lines: u64,
+    pub marks: Marks,
 }
 
 /// How far a file is read.
@@ -56,7 +80,14 @@ pub struct Part {
     pub layout: Layout,
     pub uploads: Vec<Upload>,
     /// What it has counted since the checkpoint before.
-    pub counters: Counters,
+    pub tally: Tally,
+}
+
+impl Part {
+    /// One that no member has made, and that has no sink files.
+    pub fn stored(layout: Layout, tally: Tally) -> Self {
+        Self { member: 0, layout, uploads: Vec::new(), tally }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,6 +110,11 @@ impl Manifest {
             offsets: Positions::new(),
             uploads: Vec::new(),
             counters: Counters::new(),
+            lines: 0,
+            marks: Marks::default(),
+            held: BTreeMap::new(),
+            seeded: BTreeSet::new(),
+            streams: BTreeMap::new(),
         }
     }
 

@@ -10,8 +10,12 @@
 //!
 //! The tag is a short hash of the UID. It tells a job's own runs from those copied from the incarnation before it.
 
+mod fit;
 mod garbage;
+mod history;
 mod manifest;
+mod origin;
+mod purge;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -19,8 +23,12 @@ mod tests;
 use slatemill_protocol::stream::{CheckpointId, Epoch};
 use slatemill_store::{Location, Result, Stores};
 
+pub use self::fit::check_fit;
 pub use self::garbage::{Collector, sweep};
-pub use self::manifest::{Bookmark, Manifest, Part};
+pub use self::history::{History, Kept};
+pub use self::manifest::{Bookmark, Manifest, Part, Progress};
+pub use self::origin::Origin;
+pub use self::purge::Purge;
 pub use self::snapshot::Snapshot;
 
 const COMMITS: &str = "commits";

@@ -3,7 +3,7 @@ use slatemill_protocol::stream::{CheckpointId, Epoch};
 use slatemill_store::{ErrorKind, Location};
 
 use super::garbage::garbage;
-use super::{Manifest, Marker, StateFolder};
+use super::{History, Manifest, Marker, StateFolder};
 
 fn folder(uid: &str) -> StateFolder {
     StateFolder::new(&Location::parse("s3://bucket/state").unwrap(), uid).unwrap()
@@ -40,13 +40,18 @@ fn a_sweep_spares_the_last_checkpoint_and_all_that_a_later_epoch_may_commit() {
     let swept = |last: &Manifest| {
         let listed = names.iter().map(|name| state.own().join(name).unwrap());
         Vec::from_iter(
-            garbage(&state, listed, last, Epoch(3)).unwrap().iter().map(|object| object.name().to_owned()),
+            garbage(&state, listed, &History::of(last, 1), Epoch(3))
+                .unwrap()
+                .iter()
+                .map(|object| object.name().to_owned()),
         )
     };
     assert_eq!(swept(&last), [uncommitted.clone(), compacted.clone()]);
     assert_eq!(swept(&Manifest::empty()), [kept.clone(), own.clone(), uncommitted.clone()]);
 
-    let retired = last.retired_by(&manifest(id(3, 8), &[&kept]), &state).unwrap();
+    let mut history = History::of(&last, 2);
+    assert_eq!(history.push((&manifest(id(3, 8), &[&kept])).into(), &state).unwrap(), []);
+    let retired = history.push((&manifest(id(3, 9), &[])).into(), &state).unwrap();
     assert_eq!(
         Vec::from_iter(retired.iter().map(Location::name)),
         ["000001-000000000007-2-new-uid", &own, &copied]

@@ -37,12 +37,13 @@ impl Lines {
     }
 }
 
-/// Gives each thread of each member an equal, contiguous share. `threads` has one number for each member.
-pub fn deal(input: Vec<Lines>, threads: &[u32]) -> Vec<Piece> {
+/// Gives each thread of each member an equal, contiguous share. `threads` has one number for each member, and
+/// `dealt_before` is how many lines the job has taken so far.
+pub fn deal(input: Vec<Lines>, threads: &[u32], dealt_before: u64) -> Vec<Piece> {
     let owners: Vec<_> =
         threads.iter().enumerate().flat_map(|(member, threads)| (0..*threads).map(move |_| member)).collect();
     let share = input.iter().map(|lines| lines.text.len()).sum::<usize>().div_ceil(owners.len());
-    let (mut pieces, mut dealt, mut position) = (Vec::new(), 0, Position::TIMER.0 + 1);
+    let (mut pieces, mut dealt, mut position) = (Vec::new(), 0, dealt_before + 1);
     for mut rest in input {
         while rest.count > 0 {
             let Lines { source, origin, first_line, count, text } =
@@ -54,9 +55,10 @@ pub fn deal(input: Vec<Lines>, threads: &[u32]) -> Vec<Piece> {
                 source,
                 position: Position(position),
                 origin: (origin, first_line),
+                late_before: i64::MIN,
                 text,
             });
-            position += count as u32;
+            position += count;
         }
     }
     pieces

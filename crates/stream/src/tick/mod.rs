@@ -10,6 +10,7 @@ mod pacer;
 #[cfg(test)]
 mod tests;
 mod ticker;
+mod timeline;
 
 use std::sync::Arc;
 
@@ -18,6 +19,9 @@ pub use deal::{Lines, deal};
 pub use pacer::{Pacer, RateLimit};
 use serde::{Deserialize, Serialize};
 pub use ticker::{Action, Ticker};
+pub use timeline::{Backlog, Marks, Timeline, limits, max_delay};
+
+use crate::state::Progress;
 
 /// The member that leads an epoch.
 pub const LEADER: usize = 0;
@@ -42,11 +46,31 @@ pub struct Clock {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tick {
     pub clock: Clock,
-    /// Whether timers that are due go off.
+    /// Whether the timers that the wall clock has reached go off.
     pub timers: bool,
+    /// Under `eventTime`, what may leave the updaters' holds.
+    pub release: Option<Release>,
+    /// Under `atMostOnce`, where the sources stand after this tick, and what their ledgers have gained with it.
+    pub sources: Option<Box<(Progress, Vec<Entry>)>>,
     /// All of the tick's lines in order, so that any member can say where an event came from. Only the receiver's own
     /// pieces have their text.
     pub pieces: Vec<Piece>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Release {
+    /// For each updater that has anything to take, the time up to which it may.
+    pub limits: Vec<Option<i64>>,
+    /// Once every source has ended, the latest time that they gave.
+    pub end: Option<i64>,
+}
+
+/// What a source's ledger keeps of a file or an idempotency key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub ledger: usize,
+    pub key: String,
+    pub digest: [u8; 8],
 }
 
 /// Consecutive lines of one source, for one member to parse and map.
@@ -58,28 +82,26 @@ pub struct Piece {
     pub position: Position,
     /// The file or post, and the first line's number in it.
     pub origin: (Arc<str>, u64),
+    /// Under `eventTime`, the time before which the first line is late.
+    pub late_before: i64,
     #[serde(skip)]
     pub text: Bytes,
 }
 
-/// Where in its tick an event's first cause stands. Updaters take each round's events in this order.
+/// The number of an event's first cause among all the lines that the job has taken. Updaters take each round's events in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position(pub u32);
+pub struct Position(pub u64);
 
 impl Position {
     /// Timers go off before the tick's lines.
     pub const TIMER: Self = Self(0);
 }
 
-impl Tick {
-    /// Names the first cause of the events at `position`. `unit` says what a source counts its lines in.
-    pub fn origin(&self, position: Position, unit: impl Fn(usize) -> &'static str) -> String {
-        match self.pieces.iter().rfind(|piece| piece.position <= position) {
-            Some(Piece { origin: (name, line), position: first, source, .. }) => {
-                format!("{name} {} {}", unit(*source), line + u64::from(position.0 - first.0))
-            }
-            None => "a timer".into(),
-        }
+impl Piece {
+    /// Names the line at `position`, unless that is before this piece. `unit` is what the source counts its lines in.
+    pub fn name(&self, position: Position, unit: &str) -> Option<String> {
+        let (name, line) = &self.origin;
+        position.0.checked_sub(self.position.0).map(|further| format!("{name} {unit} {}", line + further))
     }
 }
 
@@ -101,14 +123,14 @@ pub struct Parcel {
 }
 
 /// A member's state as it sends a round.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pulse {
     /// How many bytes of events it sent in this round, to anyone.
     pub sent: u64,
     /// How many bytes of slates and sink lines the next checkpoint has to take from it.
     pub dirty: u64,
-    /// Its earliest timer.
-    pub next_timer: Option<i64>,
+    /// For each updater, a time that none of its timers and held events is before, if it may have any.
+    pub pending: Vec<Option<i64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

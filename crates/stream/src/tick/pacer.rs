@@ -57,7 +57,7 @@ impl Pacer {
     }
 
     /// A tick of so many bytes has ended.
-    pub fn settle(&mut self, bytes: usize, took: Duration, pulse: Pulse) {
+    pub fn settle(&mut self, bytes: usize, took: Duration, pulse: &Pulse) {
         self.dirty = pulse.dirty;
         self.changed |= bytes > 0 || pulse.dirty > 0;
         let room = (TICK_TIME.div_duration_f64(took)).min(ROUND_BYTES as f64 / pulse.sent as f64);

@@ -65,16 +65,16 @@ fn dealt_lines_keep_their_order_and_each_can_be_named() {
     };
     let input = vec![lines("a", 991, 600), lines("b", 1, 1), lines("c", 1, 399)];
     let whole: Vec<u8> = input.iter().flat_map(|lines| lines.text.clone()).collect();
-    let tick = Tick { pieces: deal(input, &[1, 3]), ..Tick::default() };
+    let tick = Tick { pieces: deal(input, &[1, 3], 70), ..Tick::default() };
 
     let leaders: usize =
         tick.pieces.iter().filter(|piece| piece.member == 0).map(|piece| piece.text.len()).sum();
     assert!(leaders.abs_diff(whole.len() / 4) < 12);
     assert_eq!(tick.pieces.iter().flat_map(|piece| piece.text.clone()).collect::<Vec<_>>(), whole);
-    for (position, line) in (1..).zip(str::from_utf8(&whole).unwrap().lines()) {
-        assert_eq!(tick.origin(Position(position), |_| "line"), line);
+    for (position, line) in (71..).zip(str::from_utf8(&whole).unwrap().lines()) {
+        let named = tick.pieces.iter().rev().find_map(|piece| piece.name(Position(position), "line"));
+        assert_eq!(named.unwrap(), line);
     }
-    assert_eq!(tick.origin(Position::TIMER, |_| "line"), "a timer");
     assert_eq!(lines("a", 1, 9).take(1000, 2).text, "a line 1\na line 2\n");
 }
 
@@ -85,7 +85,7 @@ fn ticks_grow_for_fast_functions_and_shrink_for_slow_or_prolific_ones() {
         for _ in 0..20 {
             let bytes = pacer.budget();
             let pulse = Pulse { sent: bytes as u64 * growth, ..Pulse::default() };
-            pacer.settle(bytes, Duration::from_nanos(bytes as u64 * nanos_per_byte), pulse);
+            pacer.settle(bytes, Duration::from_nanos(bytes as u64 * nanos_per_byte), &pulse);
         }
         pacer.budget()
     };
@@ -97,14 +97,14 @@ fn ticks_grow_for_fast_functions_and_shrink_for_slow_or_prolific_ones() {
 #[test]
 fn checkpoints_come_one_at_a_time_and_only_after_a_change() {
     let mut pacer = Pacer::new(ms(5000), 1);
-    pacer.settle(0, ms(1), Pulse::default());
+    pacer.settle(0, ms(1), &Pulse::default());
     assert_eq!(pacer.freeze_at(true), None);
-    pacer.settle(10, ms(1), Pulse::default());
+    pacer.settle(10, ms(1), &Pulse::default());
     assert_eq!(pacer.freeze_at(false), Some(ms(5000)));
     pacer.hurry();
     assert_eq!(pacer.freeze_at(false), Some(ms(200)));
     pacer.freeze(ms(200));
-    pacer.settle(10, ms(1), Pulse { dirty: 1 << 30, ..Pulse::default() });
+    pacer.settle(10, ms(1), &Pulse { dirty: 1 << 30, ..Pulse::default() });
     assert_eq!((pacer.freeze_at(true), pacer.is_paused()), (None, true));
     pacer.published();
     assert_eq!(pacer.freeze_at(false), Some(ms(200)));

@@ -37,16 +37,23 @@ impl Ticker {
         self.inboxes[from].push_back(message);
     }
 
+    /// The number of the round that this member sends next. It has applied all before it.
+    pub fn round(&self) -> u64 {
+        self.round
+    }
+
     /// Whether the leader may open a tick or freeze.
     pub fn is_settled(&self) -> bool {
         self.peak.is_none() && self.inboxes[LEADER].is_empty()
     }
 
-    /// One message for each member, this one included, given the parcels for each.
+    /// One message for each member, this one included, given the parcels for each. `pulse.sent` is what went ahead.
     pub fn send(&self, parcels: Vec<Vec<Parcel>>, pulse: Pulse) -> impl Iterator<Item = Message> + use<> {
-        let sent = parcels.iter().flatten().map(|parcel| parcel.events.len() as u64).sum();
-        let (number, pulse) = (self.round, Pulse { sent, ..pulse });
-        parcels.into_iter().map(move |parcels| Message::Round(Round { number, parcels, pulse }))
+        let sent: u64 = parcels.iter().flatten().map(|parcel| parcel.events.len() as u64).sum();
+        let (number, pulse) = (self.round, Pulse { sent: pulse.sent + sent, ..pulse });
+        parcels
+            .into_iter()
+            .map(move |parcels| Message::Round(Round { number, parcels, pulse: pulse.clone() }))
     }
 
     /// What to do now, unless a message has yet to come.
@@ -72,9 +79,12 @@ impl Ticker {
                 return Err(OutOfTurn(member));
             }
             parcels.extend(round.parcels);
-            let Pulse { sent, dirty, next_timer } = round.pulse;
-            let next_timer = next_timer.into_iter().chain(all.next_timer).min();
-            all = Pulse { sent: sent.max(all.sent), dirty: dirty.max(all.dirty), next_timer };
+            let Pulse { sent, dirty, mut pending } = round.pulse;
+            pending
+                .iter_mut()
+                .zip(all.pending)
+                .for_each(|(time, other)| *time = time.iter().copied().chain(other).min());
+            all = Pulse { sent: sent.max(all.sent), dirty: dirty.max(all.dirty), pending };
         }
         self.round += 1;
         self.peak = (all.sent > 0).then_some(peak.max(all.sent));

@@ -1,11 +1,12 @@
 //! The working copy of the slates that a batch touches.
 
-use crate::stream::Slate;
+use crate::stream::{Event, Slate};
 use crate::{Error, Result};
 
 /// A buffer larger than this is freed after its batch, so that rare large slates do not add up.
 const KEPT_BYTES: usize = 1024;
-const MAX_SLATE_BYTES: usize = 16 << 20;
+/// The largest slate.
+pub const MAX_SLATE_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Default)]
 struct Entry {
@@ -29,12 +30,40 @@ pub struct Slates {
     entries: Vec<Entry>,
     len: u32,
     scratch: Vec<u8>,
+    in_time_order: bool,
+    put_off: Vec<u32>,
 }
 
 impl Slates {
     /// No slates.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// No slates, for a job in which no event may pass a timer of its key.
+    pub fn in_time_order() -> Self {
+        Self { in_time_order: true, ..Self::default() }
+    }
+
+    /// Whether the timer at `index` must go off before `event`.
+    #[inline]
+    pub fn is_due(&self, index: u32, event: &Event) -> bool {
+        self.in_time_order && self.entries[index as usize].timer.is_some_and(|time| time <= event.time())
+    }
+
+    /// As [`is_due`](Self::is_due), and then notes that the batch's call number `call` must have no effect.
+    #[inline]
+    pub fn puts_off(&mut self, call: u32, index: u32, event: &Event) -> bool {
+        let is_due = self.is_due(index, event);
+        if is_due {
+            self.put_off.push(call);
+        }
+        is_due
+    }
+
+    /// The calls that were put off.
+    pub fn put_off(&self) -> &[u32] {
+        &self.put_off
     }
 
     /// How many have been pushed.
@@ -52,6 +81,7 @@ impl Slates {
         let used = self.entries.iter_mut().take(self.len as usize);
         used.filter(|entry| entry.value.capacity() > KEPT_BYTES).for_each(|entry| entry.value = Vec::new());
         self.len = 0;
+        self.put_off.clear();
     }
 
     /// Adds a key's slate, or its lack of one, and gives its index.

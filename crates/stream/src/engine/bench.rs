@@ -1,0 +1,113 @@
+//! What all of a member's threads work with.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use slatemill_store::Stores;
+
+use super::hold::Hold;
+use super::overflow::OUTBOX_BYTES;
+use super::spool::Spools;
+use crate::epoch::Context;
+use crate::kafka::Producers;
+use crate::plan::Plan;
+use crate::shelf::Shelf;
+use crate::team::Team;
+use crate::tick::{Piece, Position, Tick};
+
+/// The memory for held events, over all lanes and updaters.
+const HELD_BYTES: usize = 64 << 20;
+/// Under `eventTime` an event may fail long after its tick, so its file and line are remembered for this many pieces.
+const REMEMBERED_PIECES: usize = 16 << 10;
+
+pub struct Bench {
+    pub plan: Arc<Plan>,
+    pub team: Arc<Team>,
+    pub stores: Stores,
+    pub shelf: Arc<Shelf>,
+    /// For each lane, one for each updater; none without `eventTime`. They are locked before their lane is.
+    pub holds: Vec<Mutex<Vec<Hold>>>,
+    pub spools: Spools,
+    pub producers: Producers,
+    /// What one thread's outbox may hold.
+    pub outbox_bytes: usize,
+    /// The tick in hand, and since when.
+    pub tick: Tick,
+    pub opened: Instant,
+    /// The number of the round that the work in hand is for.
+    pub round: u64,
+    /// Of earlier ticks, with no text.
+    earlier: VecDeque<Piece>,
+}
+
+impl Bench {
+    /// `era` is the number of the checkpoint that the epoch starts from.
+    pub fn new(
+        context: &Context,
+        plan: Arc<Plan>,
+        team: Arc<Team>,
+        shelf: Arc<Shelf>,
+        producers: Producers,
+        era: u64,
+    ) -> Self {
+        let room = HELD_BYTES / shelf.lanes.len() / plan.updaters().count().max(1);
+        let holds = |_| {
+            plan.updaters()
+                .filter_map(|(step, _)| Some(Hold::new(plan.held_table(step)?, room, era)))
+                .collect()
+        };
+        Self {
+            holds: (0..shelf.lanes.len()).map(holds).map(Mutex::new).collect(),
+            spools: Spools::new(&context.settings.scratch, plan.sinks.len()),
+            outbox_bytes: OUTBOX_BYTES / team.calling.len(),
+            stores: context.stores.clone(),
+            plan,
+            team,
+            shelf,
+            producers,
+            tick: Tick::default(),
+            opened: Instant::now(),
+            round: 0,
+            earlier: VecDeque::new(),
+        }
+    }
+
+    /// Lets go of the lines of a tick that has ended.
+    pub fn settle(&mut self) {
+        let pieces = self.tick.pieces.drain(..).filter(|_| self.plan.spec.event_time.is_some());
+        self.earlier.extend(pieces.map(|piece| Piece { text: Default::default(), ..piece }));
+        self.earlier.drain(..self.earlier.len().saturating_sub(REMEMBERED_PIECES));
+    }
+
+    /// Names the first cause of the events at `position`.
+    pub fn origin(&self, position: Position) -> String {
+        if position == Position::TIMER {
+            return "a timer".into();
+        }
+        let unit = |piece: &Piece| if self.plan.topics[piece.source].is_some() { "offset" } else { "line" };
+        let named = self
+            .earlier
+            .iter()
+            .chain(&self.tick.pieces)
+            .rev()
+            .find_map(|piece| piece.name(position, unit(piece)));
+        named.unwrap_or_else(|| "an event that was held".into())
+    }
+
+    /// For each updater, a time that none of this member's timers and held events is before, and the bytes that the next
+    /// checkpoint has to take.
+    pub fn survey(&self) -> (Vec<Option<i64>>, u64) {
+        let (mut pending, mut dirty) = (vec![None; self.plan.updaters().count()], self.spools.bytes());
+        for (holds, lane) in self.holds.iter().zip(&self.shelf.lanes) {
+            let (holds, lane) = (holds.lock(), lane.lock());
+            dirty += lane.dirty_bytes() as u64;
+            for (table, time) in pending.iter_mut().enumerate() {
+                let held = holds.get(table).and_then(|hold| hold.earliest(&lane));
+                *time = [*time, held, lane.next_timer(table)].into_iter().flatten().min();
+            }
+        }
+        (pending, dirty)
+    }
+}

@@ -1,0 +1,91 @@
+//! Brings an updater together with its slates, for events and for timers.
+
+use std::time::Instant;
+
+use slatemill_sdk::stream::Event;
+use slatemill_slates::{Lane, hash};
+
+use super::Bench;
+use super::hand::Hand;
+use super::record::Tag;
+use crate::fault::Result;
+use crate::tick::Position;
+
+impl Hand {
+    /// Takes up the slates of the events' keys, and gives how many there are.
+    pub fn load(&mut self, bench: &Bench, step: usize, lane: &mut Lane, events: &[Event]) -> Result<u32> {
+        let keys: Vec<_> =
+            events.iter().map(|event| event.key().as_bytes()).map(|key| (hash(key), key)).collect();
+        self.loading = Instant::now();
+        let slots = lane.load(bench.plan.table(step), &keys, bench.tick.clock.running, &mut self.slots)?;
+        self.slates.clear();
+        for slot in 0..slots {
+            // The timer of a slate that has expired goes with it.
+            let value = lane.value(slot);
+            self.slates.push(value, value.and_then(|_| lane.timer(slot)));
+        }
+        Ok(slots)
+    }
+
+    /// Applies events to the slates that were loaded for them.
+    pub fn update(
+        &mut self,
+        bench: &Bench,
+        step: usize,
+        lane: &mut Lane,
+        events: &[Event],
+        tags: &[Tag],
+    ) -> Result {
+        self.call(bench, step, Some(&mut *lane), events, tags)?;
+        self.meter.note_batch(step, lane, &self.slots, self.loading.elapsed());
+        self.end_chains(bench, step, lane, events);
+        Ok(())
+    }
+
+    /// Fires the earliest timers that `clock` has reached, `most` of them at most, and gives their number.
+    pub fn fire(
+        &mut self,
+        bench: &Bench,
+        step: usize,
+        lane: &mut Lane,
+        clock: i64,
+        most: usize,
+    ) -> Result<usize> {
+        let loaded = lane.due(bench.plan.table(step), clock, bench.tick.clock.running, most)?;
+        self.ring(bench, step, lane, loaded, &Vec::from_iter(0..loaded))?;
+        Ok(loaded as usize)
+    }
+
+    /// Fires the timers of the slots `due`, which are among those that the lane has `loaded`.
+    pub fn ring(&mut self, bench: &Bench, step: usize, lane: &mut Lane, loaded: u32, due: &[u32]) -> Result {
+        self.slates.clear();
+        self.slots.clear();
+        (0..loaded).for_each(|slot| _ = self.slates.push(lane.value(slot), None));
+        let mut timers = Vec::new();
+        for &slot in due {
+            if let (Some(_), Some(time)) = (lane.value(slot), lane.timer(slot)) {
+                timers.push((String::from_utf8_lossy(lane.key(slot)).into_owned(), time));
+                self.slots.push(slot);
+            }
+            lane.put(slot, self.slates.get(slot).0, None);
+        }
+        let name = &bench.plan.spec.steps[step].name;
+        let events: Vec<_> = timers.iter().map(|(key, time)| Event::timer(key, *time, name)).collect();
+        let tags = vec![Tag { position: Position::TIMER, hops: 0 }; events.len()];
+        self.call(bench, step, Some(&mut *lane), &events, &tags)?;
+        self.end_chains(bench, step, lane, &events);
+        Ok(())
+    }
+
+    /// At the end of input every timer fires. Past the last event's time, none may lead to another of its own step, or
+    /// a job with a repeating timer would never complete.
+    fn end_chains(&self, bench: &Bench, step: usize, lane: &mut Lane, events: &[Event]) {
+        let Some(end) = bench.tick.release.as_ref().and_then(|release| release.end) else { return };
+        let on_cycle = bench.plan.graph.steps[step].on_cycle;
+        for (event, &slot) in events.iter().zip(&self.slots) {
+            if event.time() > end && (event.is_timer() || on_cycle) && lane.timer(slot).is_some() {
+                lane.put(slot, self.slates.get(slot).0, None);
+            }
+        }
+    }
+}

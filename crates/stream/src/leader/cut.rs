@@ -1,0 +1,131 @@
+//! From the leader's cut and the members' parts to a manifest, and to what status says of it. No I/O.
+
+use std::time::Duration;
+
+use slatemill_crds::stream::Flow;
+use slatemill_crds::{Counters, MAX_COUNTER_NAME, MAX_COUNTERS, add_counters};
+use slatemill_protocol::stream::{
+    CheckpointId, Commit, DEAD_LETTERS, EVENTS, LATE_EVENTS, LOST_EVENTS, Measures,
+};
+use slatemill_slates::Layout;
+
+use super::topic::Reflection;
+use crate::plan::Plan;
+use crate::state::{Manifest, Part, Progress};
+use crate::tally::Tally;
+use crate::tick::Clock;
+
+const MAX_STREAMS_SHOWN: usize = 256;
+/// Functions' counters can never crowd these out.
+const OWN_COUNTERS: [&str; 5] = [EVENTS, DEAD_LETTERS, LATE_EVENTS, LOST_EVENTS, OVERFLOW];
+/// Takes what is counted under names that found no room, as it does within one function.
+const OVERFLOW: &str = "counterOverflow";
+
+/// The leader's own share of a checkpoint.
+pub struct Cut {
+    pub id: CheckpointId,
+    clock: Clock,
+    /// The time since the cut before, if this epoch knows it.
+    span: Option<Duration>,
+    progress: Progress,
+    pub reflections: Vec<Reflection>,
+    pub lag_bytes: u64,
+    pub lag_events: u64,
+    pub warnings: Vec<String>,
+    pub alerts: Vec<(String, String)>,
+}
+
+impl Cut {
+    pub fn new(id: CheckpointId, clock: Clock, span: Option<Duration>, progress: Progress) -> Self {
+        let (reflections, warnings, alerts) = Default::default();
+        Self { id, clock, span, progress, reflections, lag_bytes: 0, lag_events: 0, warnings, alerts }
+    }
+
+    /// `unweighed` carries the steps' loads from one checkpoint to the next, until there is enough of them.
+    pub fn assemble(
+        self,
+        plan: &Plan,
+        last: &Manifest,
+        parts: Vec<Part>,
+        unweighed: &mut Tally,
+    ) -> (Manifest, Commit) {
+        let Self { id, clock, span, progress, lag_bytes, lag_events, warnings, mut alerts, .. } = self;
+        let rate = |amount: f64| span.map_or(0.0, |span| amount / span.as_secs_f64().max(0.001));
+        let per_second = |count: u64| rate(count as f64).ceil() as u64;
+        let busy =
+            parts.iter().map(|part| (rate(part.tally.busy.as_secs_f64()).min(1.0) * 100.0) as u32).collect();
+        let (mut tally, mut uploads, mut layouts) = (std::mem::take(unweighed), Vec::new(), Vec::new());
+        for part in parts {
+            tally.absorb(part.tally);
+            uploads.extend(part.uploads);
+            layouts.push(part.layout);
+        }
+        let load = tally.take_load();
+        unweighed.steps = tally.steps;
+
+        let Progress { bookmarks, offsets, lines, marks } = progress;
+        let layout = Layout::join(layouts);
+        let mut next =
+            Manifest { id, clock, layout, bookmarks, offsets, lines, marks, uploads, ..last.clone() };
+        next.seeded.retain(|name| plan.updaters().any(|(_, step)| step.name == *name));
+        let held = plan.updaters().map(|(_, step)| &step.name).map(|name| {
+            let growth = tally.held.get(name).copied().unwrap_or_default();
+            (name.clone(), last.held.get(name).copied().unwrap_or_default().saturating_add_signed(growth))
+        });
+        next.held = held.filter(|(_, events)| *events > 0).collect();
+
+        let read = plan.graph.streams.iter().filter(|stream| !stream.readers.is_empty());
+        let since = |name: &str| tally.streams.get(name).copied().unwrap_or_default();
+        let total = |name: &str| last.streams.get(name).copied().unwrap_or_default() + since(name);
+        next.streams =
+            read.take(MAX_STREAMS_SHOWN).map(|stream| (stream.name.clone(), total(&stream.name))).collect();
+        let mut measures = Measures { busy, load, ..next.measures(plan) };
+        measures.streams.iter_mut().for_each(|(name, flow)| flow.events_per_second = per_second(since(name)));
+
+        let events_per_second = per_second(tally.counters.get(EVENTS).map_or(0, |events| *events as u64));
+        count(&mut next.counters, tally.counters);
+        if next.counters.contains_key(OVERFLOW) && !last.counters.contains_key(OVERFLOW) {
+            let limit = format!("{MAX_COUNTERS} counters with names of up to {MAX_COUNTER_NAME} bytes");
+            alerts.push((
+                "CounterLimit".into(),
+                format!("a job may have {limit}; the others are added to {OVERFLOW}"),
+            ));
+        }
+        let counters = next.counters.clone();
+        (next, Commit { id, counters, lag_bytes, lag_events, events_per_second, warnings, alerts, measures })
+    }
+}
+
+impl Manifest {
+    /// What status shows of it, rates aside.
+    pub fn measures(&self, plan: &Plan) -> Measures {
+        let flow =
+            |(name, events): (&String, &u64)| (name.clone(), Flow { events: *events, events_per_second: 0 });
+        Measures {
+            streams: self.streams.iter().map(flow).collect(),
+            watermark: self.marks.watermark,
+            held_events: plan.spec.event_time.map(|_| self.held.values().sum()),
+            ..Measures::default()
+        }
+    }
+}
+
+fn count(totals: &mut Counters, counted: Counters) {
+    for (name, count) in counted {
+        let reserved = OWN_COUNTERS.iter().filter(|own| !totals.contains_key(**own)).count();
+        let fits = totals.len() + reserved < MAX_COUNTERS
+            || totals.contains_key(&name)
+            || OWN_COUNTERS.contains(&&*name);
+        if !(fits && add_counters(totals, [(name, count)])) {
+            add_counters(totals, [(OVERFLOW.into(), count)]);
+        }
+    }
+}
+
+#[test]
+fn counters_past_the_limit_are_summed_under_one_name_and_leave_room_for_ours() {
+    let mut totals = Default::default();
+    count(&mut totals, (0..300).map(|n| (format!("a{n}"), 1)).chain([("a".repeat(129), 1)]).collect());
+    count(&mut totals, OWN_COUNTERS.map(|name| (name.into(), 1000)).into());
+    assert_eq!((totals.len(), totals[EVENTS], totals[OVERFLOW]), (MAX_COUNTERS, 1000, 1000 + 301 - 251));
+}

@@ -1,0 +1,55 @@
+//! `deleteWithJob`.
+//!
+//! The incarnations before this one go with it, or the next job under the path would resume from their older state.
+
+use slatemill_store::{Location, Result, Stores};
+
+use super::garbage::abort_uploads;
+use super::{Marker, StateFolder, UPLOADS};
+
+/// A fixed list of what to delete. It is safe to act on, however late, if the job still existed after it was made: no
+/// job that replaces this one can have written any of it.
+pub struct Purge {
+    path: Location,
+    /// In an order that never leaves an older checkpoint as the newest, nor a folder that a repeat would not find.
+    stages: [Vec<Location>; 4],
+}
+
+impl Purge {
+    pub async fn list(stores: &Stores, state: &StateFolder) -> Result<Self> {
+        let (own, others): (Vec<_>, Vec<_>) =
+            Marker::list(stores, state.path()).await?.into_iter().partition(|marker| marker.uid == state.uid);
+        let incarnation = own.iter().map(|marker| marker.incarnation).max().unwrap_or_default();
+        let earlier = Vec::from_iter(others.into_iter().filter(|marker| marker.incarnation < incarnation));
+        let markers = |markers: &[Marker]| -> Result<Vec<_>> {
+            markers
+                .iter()
+                .map(|one| StateFolder::new(state.path(), &one.uid)?.marker(one.incarnation, one.id))
+                .collect()
+        };
+        let letters = stores.list(&state.dead_letters()?).await?;
+        let objects = async |folder: &StateFolder| -> Result<Vec<Location>> {
+            let suffix = format!("-{}.jsonl", folder.tag);
+            let letters = letters.iter().filter(|letter| letter.location.name().ends_with(&suffix)).cloned();
+            let listed = stores.list(folder.own()).await?.into_iter().chain(letters);
+            Ok(Vec::from_iter(listed.map(|object| object.location)))
+        };
+        let mut inherited = Vec::new();
+        for markers in earlier.chunk_by(|a, b| a.uid == b.uid) {
+            inherited.extend(objects(&StateFolder::new(state.path(), &markers[0].uid)?).await?);
+        }
+        let stages = [inherited, markers(&earlier)?, markers(&own)?, objects(state).await?];
+        Ok(Self { path: state.path().clone(), stages })
+    }
+
+    /// The job's last checkpoint must be published.
+    pub async fn delete(&self, stores: &Stores) -> Result<()> {
+        for objects in &self.stages {
+            for record in objects.iter().filter(|object| object.name().ends_with(UPLOADS)) {
+                abort_uploads(stores, record).await?;
+            }
+            stores.delete(&self.path, objects).await?;
+        }
+        Ok(())
+    }
+}
