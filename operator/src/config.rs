@@ -55,6 +55,8 @@ pub struct Config {
     /// The default of a job's `storage.credentialsSecret`.
     #[arg(long, env = "SLATEMILL_STORAGE_CREDENTIALS_SECRET")]
     storage_credentials_secret: Option<String>,
+    #[command(flatten)]
+    pub observe: crate::observe::Settings,
 }
 
 fn parse_env(text: &str) -> serde_json::Result<Vec<EnvVar>> {

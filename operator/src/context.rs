@@ -12,6 +12,7 @@ use tokio::sync::{SetOnce, watch};
 use crate::calls::{api, call};
 use crate::config::{Config, Scope};
 use crate::directory::Directory;
+use crate::observe::Observer;
 
 /// In each scope: pods and the two kinds of job.
 const WATCHES: usize = 3;
@@ -24,14 +25,21 @@ pub struct Context {
     pub pods: Vec<Store<Pod>>,
     pub directory: Directory,
     pub switchboard: Switchboard,
+    pub observer: Observer,
     listed: watch::Sender<HashMap<Scope, usize>>,
     successor: SetOnce<Term>,
 }
 
 impl Context {
-    pub fn new(client: Client, config: Config, term: Term, pods: Vec<Store<Pod>>) -> Self {
+    pub fn new(
+        client: Client,
+        config: Config,
+        term: Term,
+        pods: Vec<Store<Pod>>,
+        observer: Observer,
+    ) -> Self {
         let (directory, switchboard, listed, successor) = Default::default();
-        Self { client, config, term, pods, directory, switchboard, listed, successor }
+        Self { client, config, term, pods, directory, switchboard, observer, listed, successor }
     }
 
     /// Records that one watch has had its first full list.

@@ -13,20 +13,27 @@ use tokio_util::sync::CancellationToken;
 use crate::config::Config;
 use crate::context::Context;
 use crate::gate::TokenGate;
+use crate::observe::{Observer, log_routes};
 use crate::{beacon, watch};
 
 /// Runs every job until one turns out to belong to a later term, and gives that term. Dropping the future stops all.
-pub async fn lead(client: &kube::Client, config: &Config, term: Term) -> std::io::Result<Term> {
+pub async fn lead(
+    client: &kube::Client,
+    config: &Config,
+    term: Term,
+    observer: &Observer,
+) -> std::io::Result<Term> {
     let scopes = config.scopes();
     let (pods, writers): (Vec<_>, Vec<_>) = scopes.iter().map(|_| kube::runtime::reflector::store()).unzip();
-    let context = Arc::new(Context::new(client.clone(), config.clone(), term, pods));
+    let context = Arc::new(Context::new(client.clone(), config.clone(), term, pods, observer.clone()));
     let context = &context;
+    let _leading = observer.lead();
 
     // Connections close with the term, so that workers call the Service anew and reach the next leader.
     let ended = CancellationToken::new();
     let _ending = ended.clone().drop_guard();
     let listener = TcpListener::bind(config.listen).await?.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let routes = context.switchboard.router(TokenGate::new(context.clone()));
+    let routes = context.switchboard.router(TokenGate::new(context.clone())).merge(log_routes(context));
     let serving = axum::serve(listener, routes).with_graceful_shutdown(ended.cancelled_owned());
 
     let watches = scopes.iter().zip(writers).map(|(scope, writer)| async move {

@@ -17,13 +17,14 @@ mod gate;
 mod health;
 mod kinds;
 mod leader;
+mod observe;
 mod pod;
 mod status;
 #[cfg(test)]
 mod tests;
 mod watch;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,19 +36,19 @@ use clap::Parser;
 use slatemill_crds::Term;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 use crate::config::Config;
 use crate::election::Election;
+use crate::observe::Observer;
 
 /// How long a replica that has stepped down waits before it stands again.
 const RESPITE: Duration = Duration::from_secs(1);
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let filter = EnvFilter::try_from_env("SLATEMILL_LOG").unwrap_or_else(|_| "info".into());
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(io::stdout().is_terminal()).init();
-    match run(Config::parse()).await {
+    let config = Config::parse();
+    config.observe.log_format.start("info");
+    match run(config).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error}");
@@ -60,10 +61,12 @@ async fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
     let client = kube::Client::try_default().await?;
     let election = Arc::new(Election::new(&client, &config));
     let probes = axum::serve(TcpListener::bind(config.probes).await?, probes(election.clone()));
+    let observer = Observer::default();
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "started");
     tokio::select! {
         served = probes.into_future() => served?,
-        stopped = take_turns(&client, &config, &election) => stopped?,
+        served = observer.serve(&config.observe) => served?,
+        stopped = take_turns(&client, &config, &election, &observer) => stopped?,
     }
     Ok(())
 }
@@ -76,7 +79,12 @@ fn probes(election: Arc<Election>) -> Router {
 }
 
 /// Stands by and leads in turn, until SIGTERM.
-async fn take_turns(client: &kube::Client, config: &Config, election: &Election) -> io::Result<()> {
+async fn take_turns(
+    client: &kube::Client,
+    config: &Config,
+    election: &Election,
+    observer: &Observer,
+) -> io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     // Jobs can outlive the Lease, as after a restore from backup. Then only they know how far terms have come.
     let mut latest = Term::default();
@@ -90,7 +98,7 @@ async fn take_turns(client: &kube::Client, config: &Config, election: &Election)
         tracing::info!(term = term.0, "leading");
         let cause = tokio::select! {
             cause = election.hold(&mut reign) => Some(cause),
-            later = leader::lead(client, config, term) => {
+            later = leader::lead(client, config, term, observer) => {
                 latest = later?;
                 Some("a job has a later term")
             }

@@ -136,11 +136,13 @@ fn base<J: Job>(job: &J, needs: &Needs, config: &Config) -> Result<Value, Cause>
         "securityContext": confined,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     });
+    let mut ports = Vec::new();
     if http.is_some_and(|http| http.expose) {
-        worker["ports"] = json!([{"name": "http", "containerPort": Http::PORT}]);
+        ports.push(json!({"name": "http", "containerPort": Http::PORT}));
         worker["readinessProbe"] =
             json!({"httpGet": {"path": "/healthz", "port": Http::PORT}, "periodSeconds": 1});
     }
+    worker["ports"] = ports.into_iter().chain(config.observe.worker_port()).collect();
     let mut installers = Vec::new();
     let brings_its_own = job.functions().iter().any(|(_, function)| matches!(function.form(), Form::Rust(_)));
     if spec.image.is_some() && !brings_its_own {
@@ -210,6 +212,7 @@ fn environment<J: Job>(job: &J, needs: &Needs, config: &Config) -> Result<Vec<Va
         from(Place::POD_MEMORY, json!({"resourceFieldRef": {"resource": "limits.memory"}})),
     ];
     env.extend((!needs.secrets.is_empty()).then(|| plain("SLATEMILL_SECRETS", SECRETS)));
+    env.extend(config.observe.worker_env(&bucket, &uid));
     env.extend(endpoint.map(|url| plain("AWS_ENDPOINT_URL_S3", &url)));
     env.extend(region.map(|region| plain("AWS_REGION", &region)));
     if let Some(name) = credentials_secret {

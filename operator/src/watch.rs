@@ -88,6 +88,7 @@ impl<K: Kind> Controllers<'_, K> {
             return;
         }
         job.meta_mut().managed_fields = None;
+        crate::observe::see(self.context, &job);
         let bell = self.context.directory.enter(&job);
         match self.feeds.get(&uid).map(|(feed, _)| feed).filter(|feed| !feed.is_closed()) {
             Some(feed) => drop(feed.send_replace(job)),
@@ -102,5 +103,6 @@ impl<K: Kind> Controllers<'_, K> {
     fn remove(&mut self, uid: &str) {
         self.feeds.remove(uid);
         self.context.directory.remove(uid);
+        self.context.observer.forget(uid);
     }
 }

@@ -108,11 +108,12 @@ fn overview(jobs: &[Stored], with_namespace: bool, now: Timestamp) -> String {
 fn details(job: &AnyJob, now: Timestamp) -> String {
     let status = job.common_status().cloned().unwrap_or_default();
     let end = status.completion_time.as_ref().map_or(now, |end| end.0);
+    let workers = (!status.is_finished()).then(|| format!("{} of {}", status.workers, job.common().workers));
     let mut facts = vec![
         ("Job:", format!("{job} in {}", job.meta().namespace.as_deref().unwrap_or_default())),
         ("Phase:", phase(&status)),
         ("Progress:", status.progress.clone()),
-        ("Workers:", format!("{} of {}", status.workers, job.common().workers)),
+        ("Workers:", workers.unwrap_or_default()),
         ("Duration:", status.start_time.as_ref().map(|start| age(start, end)).unwrap_or_default()),
     ];
     let cause = status.holding(ConditionType::Failed).or(status.holding(ConditionType::Stalled));

@@ -47,7 +47,7 @@ function skew({ partitions = [], counters = {}, tasks = {} }) {
     "Partition skew",
     `largest of ${whole(reduced)}${reduced < total ? " reduced so far" : ""}`,
     grid(["Partition", "", ">Records", ">× mean"], rows),
-    largest >= SKEWED * mean && note("One key's records all go to one partition. A combiner, or a finer key, evens them out."),
+    largest >= SKEWED * mean && note("A combiner, or a finer key, evens partitions out."),
   );
 }
 
@@ -79,7 +79,7 @@ export function batchPage({ job, now, history }, choices) {
   return [
     heading(job, flow),
     figures(
-      [status.completionTime ? "Took" : "Running for", elapsed(status, now), `${status.workers ?? 0} of ${plural(job.wantedWorkers, "worker")}`],
+      [status.completionTime ? "Took" : "Running for", elapsed(status, now), `${status.completionTime ? "with" : `${status.workers ?? 0} of`} ${plural(job.wantedWorkers, "worker")}`],
       ["Input", bytes(inputBytes), plural(inputFiles ?? 0, "file")],
       ["Records mapped", short(mapInputRecords), `${bytes(shuffleBytes)} shuffled`],
       ["Output", bytes(outputBytes), status.phase === "Succeeded" ? "published" : "not published"],

@@ -63,8 +63,8 @@ export function heading(job, subtitle) {
 }
 
 export function counters({ counters = {} }) {
-  const rows = Object.entries(counters).map(([name, total]) => [span({ class: "text" }, name), whole(total)]);
-  const content = rows.length ? grid(["Name", ">Total"], rows) : note("Nothing has been counted yet.");
+  const rows = Object.entries(counters).map(([name, total]) => div(dt({ class: "text" }, name), dd({ class: "number" }, whole(total))));
+  const content = rows.length ? dl({ class: "totals" }, rows) : note("Nothing has been counted yet.");
   return card("counters", "Counters", "committed work only", content);
 }
 

@@ -104,6 +104,8 @@ def test_a_job_file_that_cannot_be_read_is_refused_with_the_cause(local):
         "save it as UTF-8": JOB.encode("cp1252"),
         "line 9": JOB.replace("    paths", "\tpaths"),
         "workers is given twice": JOB.replace("  workers: 1\n", "  workers: 1\n  workers: 2\n"),
+        "line 7 has a no-break space": JOB.replace("workers: 1", "workers:\u00a01"),
+        "metadata.name: is required": JOB.replace("name: job", "name:"),
         "holds no MapReduceJob": "# nothing\n",
     }
     for cause, data in cases.items():

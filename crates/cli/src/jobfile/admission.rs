@@ -25,7 +25,10 @@ pub fn admit<J: Job>(document: &Value) -> Result<J, Vec<Problem>> {
     // With no cluster to draw a suffix, a generated name is its prefix: the next run then finds the same state.
     let name = name.or(generate_name.map(|prefix| prefix.trim_end_matches(['-', '.']).into()));
     if !name.as_deref().is_some_and(is_name) {
-        return Err(vec![Problem::new("metadata.name", NAME_RULE)]);
+        return Err(vec![Problem::new(
+            "metadata.name",
+            if name.is_some() { NAME_RULE } else { "is required" },
+        )]);
     }
     parse(&json!({"metadata": ObjectMeta { name, namespace, ..ObjectMeta::default() }, "spec": spec}))
 }

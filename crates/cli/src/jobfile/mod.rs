@@ -58,9 +58,20 @@ pub struct Entry {
 
 impl Source {
     pub fn load(&self) -> Result<JobFile, Error> {
+        let text = read_text(&self.path)?;
+        self.parse(&text).map_err(|error| match text.lines().position(|line| line.contains('\u{a0}')) {
+            // Text that is pasted from a page or a chat brings them, and they cannot be seen.
+            Some(line) => Error::Usage(format!(
+                "{error}\nline {} has a no-break space, which YAML does not take for a space",
+                line + 1
+            )),
+            None => error,
+        })
+    }
+
+    fn parse(&self, text: &str) -> Result<JobFile, Error> {
         let name = self.path.display();
-        let documents =
-            yaml::read(&read_text(&self.path)?).map_err(|error| Error::Usage(format!("{name}: {error}")))?;
+        let documents = yaml::read(text).map_err(|error| Error::Usage(format!("{name}: {error}")))?;
         documents.surprises.iter().for_each(|surprise| say(format_args!("warning: {name}: {surprise}")));
         let scripts = self.scripts()?;
         let (mut file, mut faults) = (JobFile::default(), Vec::new());

@@ -1,0 +1,120 @@
+"""A day's work with the command line, with no S3 credentials and no port-forward of one's own."""
+
+import gzip
+import json
+import random
+
+from e2e.batch.jobs import batch, shell, word_counts, wordcount, write_texts
+from e2e.cli.user import on_terminal
+from e2e.stream.jobs import folder, lines, step, stream
+from sites import REPO, wait_for
+from sites.cluster import SECRET
+
+
+def test_files_go_up_a_job_runs_and_its_output_comes_back(user, cluster):
+    bucket, texts = f"s3://{cluster.bucket.name}", write_texts(user)
+    user.ask("cp", "in", f"{bucket}/in/")
+    assert {f"in/{name}" for name in cluster.files.names("in")} == set(texts)
+
+    user.files.write("tag.sh", 'sed "s/^/$TAG/"\n')
+    count = wordcount(output={"path": "counts/", "compression": "gzip"}, workers=1)
+    count["metadata"] = {"generateName": "count-"}
+    tag = batch("tag", after=["count"], input={"paths": ["counts/"]}, workers=1)
+    tag["spec"]["map"] = {"command": ["sh", "tag.sh"]}
+    done = user.call("submit", user.save(tag, count), "--file", "tag.sh", "--env", "TAG=#")
+    assert done.returncode == 0, done.stderr
+    assert not {"\x1b", "\r"} & set(done.stderr), "no progress bar off a terminal"
+    drawn_name, tag_name = done.stdout.split()
+    assert drawn_name.startswith("mapreducejob.slatemill.dev/count-")
+    assert sorted(user.ask("status", "-o", "name").split()) == [drawn_name, tag_name]
+
+    assert sorted(user.ask("cat", f"{bucket}/counts/").encode().splitlines()) == word_counts(texts)
+    user.ask("cp", ":out/", "back", "--job", "tag")
+    assert sorted(user.files.lines("back")) == [b"#" + line for line in word_counts(texts)]
+    listed = [row.split() for row in user.ask("ls", "out", "--job", "tag").splitlines()]
+    stored = [f"out/{name}" for name in cluster.files.names("out")]
+    assert listed == [[str(len(cluster.files.read(name))), name] for name in stored]
+
+    theirs = json.loads(cluster.kubectl("get", "mrj/tag", "-o", "json"))
+    assert json.loads(user.ask("status", "tag", "-o", "json"))["status"] == theirs["status"]
+    assert user.ask("status").splitlines()[-1].split()[:2] == ["mrj/tag", "Succeeded"]
+    assert user.call("status", "sj/tag").returncode == 2
+
+
+def test_the_bundled_bucket_needs_no_name_and_copies_are_exact(user, cluster):
+    book = "examples/data/books/the-mill.txt"
+    assert user.ask("cat", book) == (REPO / book).read_text()
+    missing = user.call("cat", "no/such/file")
+    assert (missing.returncode, "no/such/file" in missing.stderr) == (1, True)
+
+    # The first takes a multipart upload.
+    files = {"big.gz": gzip.compress(random.Random(0).randbytes(20 << 20), 0), "é + 1%/_a b": b""}
+    for name, data in files.items():
+        user.files.write(f"up/{name}", data)
+    user.ask("cp", "up", f"s3://{cluster.bucket.name}/kept")
+    user.ask("cp", f"s3://{cluster.bucket.name}/kept", "down")
+    assert user.files.names("down") == cluster.files.names("kept") == sorted(files)
+    assert all(user.files.read(f"down/{name}") == data for name, data in files.items())
+
+    (user.root / "linked").mkdir()
+    (user.root / "linked/é + 1%").symlink_to(user.home)
+    refused = user.call("cp", f"s3://{cluster.bucket.name}/kept", "linked")
+    assert (refused.returncode, "symbolic link" in refused.stderr) == (1, True)
+    assert not (user.home / "_a b").exists()
+
+
+def test_a_failure_is_explained_after_its_pods_have_gone_and_its_logs_go_with_it(user, cluster):
+    cluster.files.write("in/a", "line\n")
+    script = "echo the first clue >&2; seq 2000 >&2; echo out of chalk >&2; exit 9"
+    file = user.save(batch(files={"f": script}, map=shell(". ./f"), maxAttempts=2, workers=1))
+    code, drawn = on_terminal(user, "submit", file, "-n", cluster.namespace)
+    assert code == 1, drawn
+    assert all(part in drawn for part in ["░", "out of chalk", "slatemill logs mrj/job"]), drawn
+
+    wait_for(lambda: not cluster.api.pods(cluster.namespace, ""), "the pods' end")
+    status = user.call("status", "job")
+    assert (status.returncode, "code 9" in status.stdout) == (1, True)
+    assert "the first clue" not in status.stdout
+    logs = user.ask("logs", "job")
+    assert "[map-0.1] the first clue\n[map-0.1] 1\n" in logs
+    assert "[map-0.2] 2000\n[map-0.2] out of chalk\n" in logs
+    [failed_job] = {name.split("/")[0] for name in cluster.files.names("_slatemill/logs")}
+
+    # The mended file takes the failed job's place.
+    mended = batch(map=shell("echo all is well >&2; cat"), workers=1)
+    user.ask("submit", "--detach", user.save(mended))
+    assert user.ask("logs", "job", "--follow") == "[map-0.1] all is well\n"
+    user.ask("status", "job", "--watch")
+    assert cluster.files.lines("out") == [b"line"]
+    assert cluster.files.names(f"_slatemill/logs/{failed_job}") == []
+
+    # Logs that cannot be deleted do not hold their job, and are named.
+    [left] = {name.split("/")[0] for name in cluster.files.names("_slatemill/logs")}
+    cluster.kubectl("delete", "secret", SECRET)
+    cluster.kubectl("delete", "mrj/job")
+    said = f"logs may be left under _slatemill/logs/{left}/"
+    wait_for(lambda: said in cluster.kubectl("get", "events"), "the Event")
+
+
+def test_a_stream_is_submitted_edited_and_read_live_and_at_rest(user, cluster):
+    keys = [f"user/{n:04}" for n in range(2500)]
+    cluster.files.write("in/a.jsonl", lines({"user": key} for key in [*keys, "a\tb", keys[7]]))
+    count = step("count", "in", update={"builtin": "count"})
+    job = stream(sources=[folder(follow=True, key="user")], steps=[count], workers=1)
+    user.ask("submit", user.save(job))
+
+    expected = '"a\\tb"\t1\n' + "".join(f"{key}\t{1 + (key == keys[7])}\n" for key in keys)
+    wait_for(lambda: "sourceEvents   2502" in user.ask("status", "job"), "every event")
+    for suspend in [False, True]:
+        if suspend:
+            user.ask("submit", user.save({**job, "spec": job["spec"] | {"suspend": True}}))
+            wait_for(lambda: not cluster.api.pods(cluster.namespace, ""), "the pod's end")
+        assert user.ask("slates", "dump", "count", "--job", "job") == expected
+        assert user.ask("slates", "get", "count", keys[7], "--job", "job") == "2\n"
+        assert user.call("slates", "get", "count", "nobody", "--job", "job").returncode == 1
+
+    # As with kubectl, a field that has left the file leaves the job: here, `suspend`.
+    count["update"] = {"python": "absent:f"}
+    cluster.files.write("in/b.jsonl", lines([{"user": "late"}]))
+    done = user.call("submit", user.save(job))
+    assert (done.returncode, "absent" in done.stderr) == (1, True), done.stderr
