@@ -31,7 +31,8 @@ load_our_images() {
   [[ -e $STATE/images-prepared ]] || prepare_images
   build_target worker-image worker localhost/slatemill-worker:dev "$bin/slatemill-worker"
   build_target worker-image operator localhost/slatemill-operator:dev "$bin/slatemill-operator"
-  build_target examples/rust-job job localhost/rust-job:dev "$bin/rust-job"
+  # On an image with CA certificates, without which a debug build of the S3 client panics.
+  BASE_IMAGE=localhost/slatemill-runtime:dev build_target examples/rust-job job localhost/rust-job:dev "$bin/rust-job"
   load_images localhost/slatemill-{worker,operator}:dev localhost/rust-job:dev
 }
 
