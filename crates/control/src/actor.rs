@@ -107,7 +107,6 @@ impl<C: Coordinator, S: StatusStore<C::Job>> Actor<C, S> {
             }
             Message::WorkerLost(worker, loss) => self.step(Input::WorkerLost(worker, loss)),
             Message::Request(worker, request, asker) => {
-                self.owes_proof |= C::needs_proof(&request);
                 self.next_ticket += 1;
                 let ticket = Ticket(self.next_ticket);
                 self.askers.insert(ticket, asker);
@@ -131,7 +130,9 @@ impl<C: Coordinator, S: StatusStore<C::Job>> Actor<C, S> {
     }
 
     fn step(&mut self, input: Input<C>) {
-        self.effects.extend(self.coordinator.step(input, Timestamp::now()));
+        let effects = self.coordinator.step(input, Timestamp::now());
+        self.owes_proof |= effects.iter().any(|effect| matches!(effect, Effect::Prove));
+        self.effects.extend(effects);
     }
 
     /// Starts again from the stored status. Workers whose requests are dropped repeat them.
@@ -156,6 +157,7 @@ impl<C: Coordinator, S: StatusStore<C::Job>> Actor<C, S> {
                 Effect::Reply(ticket, reply) => {
                     drop(self.askers.remove(&ticket).map(|asker| asker.send(reply)))
                 }
+                Effect::Prove => {}
                 Effect::Notice(severity, cause) => self.tell(Happening::Notice(severity, cause)),
                 Effect::Dismiss(worker) => self.tell(Happening::Dismiss(worker)),
             }

@@ -92,7 +92,12 @@ async fn an_overtaken_save_grants_nothing_and_the_stored_status_takes_over() {
     rig.job.status = Some(status.clone());
     save.send(Saved::Overtaken(Box::new(rig.job.clone()))).unwrap();
     assert!(reply.await.is_err());
-    assert_eq!(rig.ask_for_work("b").await.unwrap().grants[0].id, status.leases[0].id);
+
+    // A grant is repeated with nothing to save, and so only after a check.
+    let reply = rig.ask_for_work("b");
+    let (nothing, check) = rig.saves.recv().await.unwrap();
+    check.send(Saved::Stored).unwrap();
+    assert_eq!((nothing, reply.await.unwrap().grants[0].id), (None, status.leases[0].id));
 }
 
 #[tokio::test]

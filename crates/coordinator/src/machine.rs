@@ -26,12 +26,6 @@ pub trait Coordinator: Send + Sized + 'static {
     /// Takes one input.
     fn step(&mut self, input: Input<Self>, now: Timestamp) -> Vec<Effect<Self::Reply>>;
 
-    /// Whether the reply lets a worker delete something. Such a reply is sent only once the store has shown, after the
-    /// request came, that the status is still this coordinator's: one that was paused may have been succeeded.
-    fn needs_proof(_request: &Self::Request) -> bool {
-        false
-    }
-
     /// The status to store. It is written only when it differs from the last.
     fn status(&self) -> &<Self::Job as Job>::Status;
 
@@ -109,6 +103,9 @@ pub struct Ticket(pub u64);
 pub enum Effect<Reply> {
     /// Answers a request.
     Reply(Ticket, Reply),
+    /// Holds this step's replies until the store has shown that the status is still this coordinator's, even if there
+    /// is nothing to save. One that has been succeeded still answers from memory, and a worker may reach either.
+    Prove,
     /// Tells the user, by a Kubernetes Event or a line on stderr.
     Notice(Severity, Cause),
     /// Stops a worker, and replaces it without waiting for it to go.

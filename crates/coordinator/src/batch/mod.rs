@@ -98,7 +98,8 @@ impl Coordinator for BatchCoordinator {
             }
             Input::Request { ticket, worker, request: Request::Confirm(id) } => {
                 let revoked = Vec::from_iter((!self.book.holds(&worker, id)).then_some(id));
-                self.effects.push(Effect::Reply(ticket, Reply { revoked, ..Reply::default() }));
+                self.effects
+                    .extend([Effect::Prove, Effect::Reply(ticket, Reply { revoked, ..Reply::default() })]);
             }
             Input::WorkerLost(worker, loss) => self.mourn(&worker, loss),
             Input::Wake => self.expire(),
@@ -108,10 +109,6 @@ impl Coordinator for BatchCoordinator {
         self.answer();
         self.describe();
         std::mem::take(&mut self.effects)
-    }
-
-    fn needs_proof(request: &Request) -> bool {
-        matches!(request, Request::Confirm(_))
     }
 
     fn status(&self) -> &MapReduceJobStatus {
@@ -207,13 +204,17 @@ impl BatchCoordinator {
     /// Answers each waiting worker that has news or has waited long enough.
     fn answer(&mut self) {
         let (book, timeout, now) = (&self.book, self.job.spec.task_timeout.0, self.now);
-        self.effects.extend(self.roster.answer(now, |worker, held| {
+        let replies = self.roster.answer(now, |worker, held| {
             let is_named = |id: &_| held.iter().any(|held| held.id == *id);
             let lapsed =
                 held.iter().filter(|held| held.state != HeldState::Stopping && !book.holds(worker, held.id));
             let grants =
                 book.leases_of(worker).filter(|id| !is_named(id)).map(|id| book.grant_for(id, timeout));
             (grants.collect(), lapsed.map(|held| held.id).collect())
-        }));
+        });
+        // A grant or a revocation from a stale status would have an attempt run twice, over its own output.
+        let binds = |effect: &_| matches!(effect, Effect::Reply(_, Reply { grants, revoked, .. }) if !grants.is_empty() || !revoked.is_empty());
+        self.effects.extend(replies.iter().any(binds).then_some(Effect::Prove));
+        self.effects.extend(replies);
     }
 }

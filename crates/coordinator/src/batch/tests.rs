@@ -24,6 +24,7 @@ struct World {
     notices: Vec<String>,
     dismissed: Vec<WorkerId>,
     lose_replies: bool,
+    proofs: u32,
 }
 
 #[derive(Default)]
@@ -56,6 +57,7 @@ impl World {
             notices: Vec::new(),
             dismissed: Vec::new(),
             lose_replies: false,
+            proofs: 0,
         };
         world.step(Input::Surroundings(Surroundings::default()));
         world
@@ -76,6 +78,7 @@ impl World {
                 Effect::Reply(Ticket(ticket), reply) => self.deliver(ticket, reply),
                 Effect::Notice(_, cause) => self.notices.push(cause.reason),
                 Effect::Dismiss(worker) => self.dismissed.push(worker),
+                Effect::Prove => self.proofs += 1,
             }
         }
     }
@@ -199,6 +202,23 @@ fn a_lost_grant_or_verdict_leaves_one_attempt_whose_result_stands() {
     world.sync(0);
     assert_eq!((world.holding(0), world.counted("map")), (vec!["map-1.1".to_owned()], 1));
     assert!(world.workers[0].reports.is_empty() && !world.noticed("ReportRefused"));
+}
+
+#[test]
+fn no_lease_is_granted_again_or_revoked_from_memory_but_a_heartbeat_is_answered() {
+    let mut world = World::mapping(1, 1, 1, json!({}));
+    let (status, proofs) = (world.coordinator.status().clone(), world.proofs);
+    world.wait(3, &[0]);
+    assert_eq!(world.proofs, proofs);
+
+    // The worker has been with a later coordinator, and has finished this attempt and begun another.
+    let mut grant = world.workers[0].grants.remove(&id("map-0.1")).unwrap();
+    world.sync(0);
+    assert_eq!(world.proofs, proofs + 1);
+    grant.id = id("reduce-0.1");
+    world.workers[0].grants.insert(grant.id, grant);
+    world.sync(0);
+    assert_eq!((world.proofs, world.coordinator.status()), (proofs + 2, &status));
 }
 
 #[test]

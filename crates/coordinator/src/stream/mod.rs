@@ -120,6 +120,7 @@ impl Coordinator for StreamCoordinator {
             }
             Input::Request { ticket, worker, request: Request::Purge(epoch) } => {
                 let may = self.is_led_by(&worker, epoch) && self.must_purge();
+                self.effects.push(Effect::Prove);
                 self.reply(ticket, if may { Order::Continue } else { Order::Rest(String::new()) });
             }
             Input::WorkerLost(worker, loss) => self.lose(&worker, loss),
@@ -129,10 +130,6 @@ impl Coordinator for StreamCoordinator {
         self.summarise();
         self.answer_reports();
         std::mem::take(&mut self.effects)
-    }
-
-    fn needs_proof(request: &Request) -> bool {
-        matches!(request, Request::Purge(_))
     }
 
     fn status(&self) -> &StreamJobStatus {
@@ -204,10 +201,12 @@ impl StreamCoordinator {
         let answers: Vec<_> = (self.roster.waiting())
             .filter_map(|(worker, report, since)| {
                 let (order, news) = self.order_for(worker, report);
-                (news || later(since, heartbeat) <= self.now).then(|| (worker.clone(), order))
+                (news || later(since, heartbeat) <= self.now).then(|| (worker.clone(), order, news))
             })
             .collect();
-        for (worker, order) in answers {
+        for (worker, order, news) in answers {
+            // From a stale status, an order to rest would tell a client that a committed post was rolled back.
+            self.effects.extend(news.then_some(Effect::Prove));
             if let Some(ticket) = self.roster.take_ticket(&worker) {
                 self.reply(ticket, order);
             }

@@ -79,7 +79,7 @@ impl World {
                     }
                 }
                 Effect::Dismiss(worker) => self.dismissed.push(worker.0),
-                Effect::Notice(..) => {}
+                Effect::Notice(..) | Effect::Prove => {}
             }
         }
     }
@@ -322,7 +322,7 @@ fn delete_with_job_purges_in_an_epoch_of_its_own_once_all_is_published_but_not_f
         let mut may_purge = |epoch| {
             let (ticket, worker, request) = (Ticket(0), WorkerId("a".into()), Request::Purge(Epoch(epoch)));
             let effects = world.machine.step(Input::Request { ticket, worker, request }, world.now);
-            matches!(effects[..], [Effect::Reply(_, Orders { order: Order::Continue, .. })])
+            matches!(effects[..], [Effect::Prove, Effect::Reply(_, Orders { order: Order::Continue, .. })])
         };
         assert!(may_purge(2) && !may_purge(1));
         world.end("a", Ending::Failed(Failure::new(Blame::StoreUnavailable, "503")));

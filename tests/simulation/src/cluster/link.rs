@@ -30,10 +30,10 @@ pub struct Endpoint {
     routes: Router,
 }
 
-/// Leads new connections to the newest operator.
+/// Leads new connections to the newest operator, and now and then to an earlier one that it has yet to drop.
 pub struct Service {
     uid: String,
-    leader: Mutex<Option<Endpoint>>,
+    operators: Mutex<Vec<Endpoint>>,
     pub closed: CancellationToken,
     referee: Box<dyn Fn(&Exchange<'_>) + Send + Sync>,
 }
@@ -49,12 +49,19 @@ impl Gate for AnyPod {
 
 impl Service {
     pub fn new(uid: &str, referee: impl Fn(&Exchange<'_>) + Send + Sync + 'static) -> Arc<Self> {
-        let (leader, closed) = (Mutex::default(), CancellationToken::new());
-        Arc::new(Self { uid: uid.into(), leader, closed, referee: Box::new(referee) })
+        let (operators, closed) = (Mutex::default(), CancellationToken::new());
+        Arc::new(Self { uid: uid.into(), operators, closed, referee: Box::new(referee) })
     }
 
     pub fn lead_to(&self, process: Arc<Process>, switchboard: &Switchboard) {
-        *self.leader.lock() = Some(Endpoint { process, routes: switchboard.router(AnyPod) });
+        self.operators.lock().push(Endpoint { process, routes: switchboard.router(AnyPod) });
+    }
+
+    fn connect(&self) -> Option<Endpoint> {
+        let mut operators = self.operators.lock();
+        operators.retain(|operator| !operator.process.exited.is_cancelled());
+        let mut awake = operators.iter().filter(|operator| !operator.process.is_frozen());
+        awake.next().filter(|_| one_in(3)).or(operators.last()).cloned()
     }
 
     pub fn close(&self) {
@@ -100,7 +107,7 @@ fn kind_of(request: &[u8]) -> &str {
 pub struct Caller {
     process: Arc<Process>,
     service: Arc<Service>,
-    /// A connection stays with its operator, also one that has been succeeded, until it breaks.
+    /// A connection stays with its operator, also one that has been succeeded. Half of the calls open a new one.
     connection: Arc<Mutex<Option<Endpoint>>>,
 }
 
@@ -125,7 +132,8 @@ impl Caller {
     }
 
     async fn attempt(&self, body: &Bytes) -> Option<Bytes> {
-        let endpoint = self.connection.lock().clone().or_else(|| self.service.leader.lock().clone())?;
+        let endpoint =
+            self.connection.lock().take().filter(|_| one_in(2)).or_else(|| self.service.connect())?;
         *self.connection.lock() = Some(endpoint.clone());
         let operator = endpoint.process.clone();
         if operator.exited.is_cancelled() {

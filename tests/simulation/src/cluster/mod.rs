@@ -72,7 +72,7 @@ struct Stored<J> {
     /// Rises with each write of status.
     version: u64,
     term: u64,
-    /// Whether the finalizer is off.
+    /// Whether an operator has found nothing left to do for the latest spec.
     settled: bool,
 }
 
@@ -107,7 +107,8 @@ impl<K: Kind> Cluster<K> {
     }
 
     pub fn edit(&self, change: impl FnOnce(&mut JobOf<K>)) {
-        let job = &mut self.resource.lock().job;
+        let Stored { job, settled, .. } = &mut *self.resource.lock();
+        *settled = false;
         change(job);
         job.meta_mut().generation = job.meta().generation.map(|generation| generation + 1);
         self.changes.send_replace(());

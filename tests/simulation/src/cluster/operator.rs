@@ -216,8 +216,9 @@ impl<K: Kind> Controller<'_, K> {
         kept.iter().skip(demand.workers as usize).for_each(|surplus| surplus.delete());
         (kept.len()..demand.workers as usize).for_each(|_| self.cluster.create_pod());
         self.actor.surround(self.cluster.surroundings());
-        if demand.settled {
-            self.cluster.resource.lock().settled = true;
+        let mut stored = self.cluster.resource.lock();
+        if demand.settled && stored.job.meta().generation == self.generation {
+            stored.settled = true;
             world::progress();
         }
     }

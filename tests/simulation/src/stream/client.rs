@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::graph::{Entry, lines};
+use super::graph::{Answer, Entry, Mode, lines};
 use super::referee::Referee;
 use crate::cluster::{Cluster, HTTP_PORT};
 use crate::network::Socket;
@@ -41,13 +41,8 @@ impl Client {
     }
 
     async fn post(&self, number: u64) -> Post {
-        let entry = |index| Entry {
-            user: format!("u{}", within(0..5)),
-            id: number * 10 + index,
-            is_bad: false,
-            closes: false,
-            hops: 0,
-        };
+        let entry =
+            |index| Entry { user: format!("u{}", within(0..5)), id: number * 10 + index, ..Entry::default() };
         let entries = Vec::from_iter((0..within(1..4)).map(entry));
         let (ids, body) = (entries.iter().map(|entry| entry.id).collect(), lines(&entries));
         let key = if one_in(2) { format!("idempotency-key: {number}\r\n") } else { String::new() };
@@ -71,11 +66,14 @@ impl Client {
     /// A slate may be ahead of the last checkpoint, but is always one that sequential code passes through.
     async fn read(&self) {
         let referee = self.0.borrow().kind.clone();
+        if referee.problem.mode == Mode::AtMostOnce {
+            return;
+        }
         let user = pick(&referee.problem.files[0]).user;
         let Some(address) = self.any_pod().await else { return };
         if let Some((200, slate)) = call(address, &format!("GET /v1/slates/ledger/{user}"), "", "").await {
             tally("slates read over HTTP");
-            let history = referee.problem.answer(usize::MAX).sink.remove(&user).unwrap_or_default();
+            let history = Answer::to(&referee.problem.log()).sink.remove(&user).unwrap_or_default();
             let is_known = history.iter().any(|(_, checksum)| checksum.to_string() == slate.trim_end());
             ensure!(is_known, "the slate of {user} was read as {slate}, which is none of {history:?}");
         }

@@ -25,18 +25,16 @@ pub const RUNG: &str = "rung";
 const TIMER_MILLIS: i64 = 400;
 
 /// A line of the log, or of a post.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Entry {
     pub user: String,
     pub id: u64,
+    pub ts: u64,
     /// Whether `ledger` fails on it.
-    #[serde(default)]
     pub is_bad: bool,
     /// Whether it deletes its user's slate.
-    #[serde(default)]
     pub closes: bool,
     /// How many times it passes through `relay`.
-    #[serde(default)]
     pub hops: u64,
 }
 
@@ -46,7 +44,19 @@ pub struct Relay {
     rung: u64,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Exactly once, in the order read.
+    Plain,
+    /// Exactly once, in the order of `ts`.
+    EventTime,
+    AtMostOnce,
+}
+
 pub struct Problem {
+    pub mode: Mode,
+    /// `state.keep`.
+    pub keep: usize,
     pub files: Vec<Vec<Entry>>,
     /// Whether the job waits for more, and takes posts.
     pub follows: bool,
@@ -67,8 +77,10 @@ pub struct Answer {
 
 impl Problem {
     pub fn draw() -> Self {
-        let (follows, mut ids) = (!one_in(4), 1..);
-        let drips = follows && one_in(3);
+        let mode = pick(&[Mode::Plain, Mode::Plain, Mode::Plain, Mode::EventTime, Mode::AtMostOnce]);
+        // In event time, which events are late would depend on when a followed source falls idle.
+        let follows = mode != Mode::EventTime && !one_in(if mode == Mode::Plain { 4 } else { 2 });
+        let (drips, keep, mut ids) = (mode == Mode::Plain && follows && one_in(3), pick(&[1, 3]), 1..);
         // Compaction takes a long life, and leaves out the oldest run only if that is large.
         let sizes = match (drips, one_in(4)) {
             (true, true) => [vec![80], vec![2; 8]].concat(),
@@ -79,6 +91,7 @@ impl Problem {
         let entry = |id| Entry {
             user: format!("u{}", within(0..users)),
             id,
+            ts: 1_700_000_000_000 + 100 * (id + within(0..5)),
             is_bad: one_in(20),
             closes: one_in(4),
             hops: pick(&[0, 0, 0, 1, 3]),
@@ -91,7 +104,7 @@ impl Problem {
             "checkpointInterval": pick(&["50ms", "50ms", "200ms"]),
             "slateCache": pick(&["1Ki", "1Mi"]),
             "onError": "deadLetter",
-            "state": {"path": STATE},
+            "state": {"path": STATE, "keep": keep},
             "sources": [{"name": "log", "files": {"path": "in/", "follow": follows}, "key": "user"}],
             "steps": [
                 {"name": "ledger", "from": ["log"], "update": {"rust": "ledger"}, "outputs": ["on"]},
@@ -99,6 +112,13 @@ impl Problem {
             ],
             "sinks": [{"from": "ledger", "files": {"path": SINK}}],
         });
+        match mode {
+            Mode::Plain => {}
+            Mode::EventTime => {
+                (spec["eventTime"], spec["sources"][0]["time"]) = (json!({"maxDelay": "500ms"}), json!("ts"))
+            }
+            Mode::AtMostOnce => spec["delivery"] = json!("atMostOnce"),
+        }
         if !drips {
             spec["sources"][0]["maxRate"] = json!(20);
         }
@@ -109,16 +129,27 @@ impl Problem {
                 json!({"name": "inbox", "from": ["posts"], "update": {"rust": "inbox"}}),
             );
         }
-        Self { files, follows, drips, spec }
+        Self { mode, keep, files, follows, drips, spec }
     }
 
     pub fn events(&self) -> usize {
         self.files.iter().map(Vec::len).sum()
     }
 
-    pub fn answer(&self, events: usize) -> Answer {
-        let mut answer = Answer::default();
-        for Entry { user, id, is_bad, closes, hops } in self.files.iter().flatten().take(events).cloned() {
+    /// The log, in the order in which it is to be applied.
+    pub fn log(&self) -> Vec<Entry> {
+        let mut log = self.files.concat();
+        if self.mode == Mode::EventTime {
+            log.sort_by_key(|entry| entry.ts);
+        }
+        log
+    }
+}
+
+impl Answer {
+    pub fn to(log: &[Entry]) -> Self {
+        let mut answer = Self::default();
+        for Entry { user, id, is_bad, closes, hops, .. } in log.iter().cloned() {
             if is_bad {
                 answer.dead_letters.push(id);
                 continue;

@@ -1,6 +1,7 @@
 //! Compares what a stream has stored with what sequential code gives.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::Deserialize;
@@ -9,13 +10,10 @@ use slatemill_store::{Durability, Location, Stores};
 use slatemill_stream::Snapshot;
 
 use super::client::Post;
-use super::graph::{Problem, Relay, SINK, STATE};
-use super::referee::{DEAD_LETTERS, runs_of};
+use super::graph::{Answer, Entry, Mode, Problem, Relay, SINK, STATE};
+use super::referee::{DEAD_LETTERS, MARKERS, runs_of};
 use crate::bucket::Bucket;
 use crate::world::{self, ensure, fail, tally};
-
-/// As many checkpoints as a job may keep.
-const MOST_MANIFESTS: usize = 3;
 
 /// A copy of `state.path`, as a user with no cluster would find it.
 pub struct Exhibit {
@@ -30,9 +28,24 @@ impl Exhibit {
         Self { objects: state.map(|(key, object)| (key.into(), object.body.clone())).collect(), events }
     }
 
-    /// Blocks. `posts` are all that were sent, if the checkpoint is the last.
-    pub fn inspect(&self, problem: &Problem, posts: &[Post]) {
-        let (snapshot, answer, events) = (self.open(), problem.answer(self.events), self.events);
+    /// Judges a checkpoint from the middle of a job's life. Blocks.
+    pub fn inspect(&self, problem: &Problem) {
+        let log = problem.log();
+        match problem.mode {
+            Mode::Plain => self.compare(problem.mode, &log[..self.events], &[]),
+            Mode::EventTime => {
+                let ledger = slates::<u64>(&self.open(), "ledger");
+                let is_a_prefix =
+                    (0..=self.events).any(|applied| Answer::to(&log[..applied]).ledger == ledger);
+                ensure!(is_a_prefix, "the ledger is {ledger:?}, which time order never gives");
+            }
+            Mode::AtMostOnce => drop(slates::<u64>(&self.open(), "ledger")),
+        }
+    }
+
+    /// Judges a checkpoint that should have applied `log` and `posts`. Blocks.
+    pub fn compare(&self, mode: Mode, log: &[Entry], posts: &[Post]) {
+        let (snapshot, answer, events) = (self.open(), Answer::to(log), log.len());
         let ledger = slates::<u64>(&snapshot, "ledger");
         ensure!(
             ledger == answer.ledger,
@@ -42,7 +55,7 @@ impl Exhibit {
         let relay = slates::<Relay>(&snapshot, "relay").into_iter().map(|(key, slate)| (key, slate.seen));
         let relay = BTreeMap::from_iter(relay);
         ensure!(
-            relay == answer.relay,
+            relay == answer.relay || mode == Mode::AtMostOnce,
             "after {events} events the relay is {relay:?}, not {:?}",
             answer.relay
         );
@@ -51,7 +64,8 @@ impl Exhibit {
             for Post { ids, times } in posts {
                 let counts =
                     BTreeSet::from_iter(ids.iter().map(|id| inbox.iter().filter(|came| *came == id).count()));
-                let is_right = counts.len() == 1 && counts.iter().all(|count| times.contains(count));
+                let is_right = (counts.len() == 1 || mode == Mode::AtMostOnce)
+                    && counts.iter().all(|count| times.contains(count));
                 ensure!(
                     is_right,
                     "the post of {ids:?} should count {times:?} times, and the inbox is {inbox:?}"
@@ -90,36 +104,56 @@ fn slates<T: DeserializeOwned>(snapshot: &Snapshot, step: &str) -> BTreeMap<Stri
     read.map_or_else(|error| fail(format_args!("the slates of {step} cannot be read: {error}")), |()| slates)
 }
 
-/// Every event's result is in the sink once, in its key's order, or else is a dead letter once.
-pub fn inspect_sinks(bucket: &Bucket, problem: &Problem) {
+/// Every event's result is in the sink once, in its key's order, or else is a dead letter once. Under `atMostOnce` an
+/// event may be in neither. Gives those that were applied.
+pub fn inspect_sinks(bucket: &Bucket, problem: &Problem, has_letters: bool) -> Vec<Entry> {
     #[derive(Deserialize)]
     struct Line {
         key: String,
         value: (u64, u64),
     }
     let lines = |folder| bucket.under(folder).flat_map(|(_, file)| file.text().lines());
-    let (answer, mut sink) = (problem.answer(usize::MAX), BTreeMap::<_, Vec<_>>::new());
+    let mut sink = BTreeMap::<_, Vec<_>>::new();
     for line in lines(SINK) {
         let Line { key, value } =
             serde_json::from_str(line).unwrap_or_else(|_| fail(format_args!("the sink holds {line}")));
         sink.entry(key).or_default().push(value);
     }
+    let id = |line: &str| line.split('#').nth(1).and_then(|id| id.parse().ok()).unwrap_or_default();
+    let mut dead = Vec::from_iter(lines(DEAD_LETTERS).map(id));
+    let mut log = problem.log();
+    if problem.mode == Mode::AtMostOnce {
+        log.retain(|entry| {
+            dead.contains(&entry.id) || sink.values().flatten().any(|(id, _)| *id == entry.id)
+        });
+    }
+    let mut answer = Answer::to(&log);
     ensure!(sink == answer.sink, "the sink holds {sink:?}, not {:?}", answer.sink);
-    let mut dead = Vec::from_iter(lines(DEAD_LETTERS).map(|line| line.split('#').nth(1)?.parse().ok()));
     dead.sort_unstable();
+    answer.dead_letters.sort_unstable();
     ensure!(
-        dead.iter().copied().eq(answer.dead_letters.iter().copied().map(Some)),
+        !has_letters || dead == answer.dead_letters,
         "the dead letters are {dead:?}, not {:?}",
         answer.dead_letters
     );
+    log
+}
+
+/// After `deleteWithJob`, no checkpoint from before the deletion `began` is left. A stale worker may have added to it.
+pub fn inspect_purge(bucket: &Bucket, uid: &str, began: Duration) {
+    for (key, object) in bucket.under(MARKERS).chain(bucket.under(&format!("{STATE}{uid}/"))) {
+        ensure!(object.written > began, "deleteWithJob left {key}");
+        tally("excused: objects that a stale worker wrote after deleteWithJob");
+    }
+    tally("states deleted with their job");
 }
 
 /// After an epoch with no faults, a job's folder holds only its last checkpoints.
-pub fn inspect_garbage(bucket: &Bucket, uid: &str) {
+pub fn inspect_garbage(bucket: &Bucket, uid: &str, keep: usize) {
     let folder = format!("{STATE}{uid}/");
     let (manifests, others): (Vec<_>, Vec<_>) =
         bucket.under(&folder).partition(|(key, _)| key.ends_with(".manifest"));
-    ensure!(manifests.len() <= MOST_MANIFESTS, "{} manifests are left", manifests.len());
+    ensure!(manifests.len() <= keep, "{} manifests are left", manifests.len());
     let needed = BTreeSet::from_iter(manifests.iter().flat_map(|(_, manifest)| runs_of(manifest)));
     for (key, _) in others {
         ensure!(needed.contains(&key[folder.len()..]), "{key} is left, and no checkpoint needs it");

@@ -10,17 +10,18 @@ use std::time::Duration;
 
 use slatemill_coordinator::stream::StreamCoordinator;
 use slatemill_crds::{ConditionType, Phase, StreamJob, StreamJobStatus};
+use slatemill_protocol::stream::LOST_EVENTS;
 use slatemill_sdk::Registry;
 use tokio::sync::watch;
 
-use self::client::Client;
-use self::graph::{Problem, RUNG};
-use self::inspection::{Exhibit, inspect_garbage, inspect_sinks};
+use self::client::{Client, Post};
+use self::graph::{Answer, Mode, Problem, RUNG};
+use self::inspection::{Exhibit, inspect_garbage, inspect_purge, inspect_sinks};
 use self::referee::{Referee, counter, logged};
 use crate::bucket::bucket;
 use crate::cluster::{Cluster, Kind, Means};
 use crate::network::Socket;
-use crate::world::{self, note, one_in, pick, tally, until};
+use crate::world::{self, ensure, note, one_in, pick, tally, until};
 
 type Current = watch::Sender<Arc<Cluster<Referee>>>;
 
@@ -52,21 +53,40 @@ pub async fn play() {
     drop(meddler);
 
     let last = current.borrow().clone();
-    if problem.follows && one_in(3) && last.status_is(|status| status.checkpoint.is_some()) {
-        tidy_up(&last).await;
-        inspect_garbage(&bucket(), &last.uid);
+    conclude(&first, &last, posts).await;
+}
+
+/// Deletes the job, and judges what it leaves.
+async fn conclude(first: &Cluster<Referee>, last: &Cluster<Referee>, posts: Vec<Post>) {
+    let referee = last.kind.clone();
+    let problem = &referee.problem;
+    let has_committed = last.status_is(|status| status.checkpoint.is_some());
+    if problem.follows && has_committed && one_in(3) {
+        tidy_up(last).await;
+        inspect_garbage(&bucket(), &last.uid, problem.keep);
+    }
+    let (purges, deleted) = (problem.mode == Mode::Plain && has_committed && one_in(8), world::now());
+    if purges {
+        referee.history.lock().is_purging = true;
+        last.edit(|job| job.spec.state.delete_with_job = true);
     }
     last.delete().await;
     last.wake_stragglers().await;
     first.wake_stragglers().await;
 
-    inspect_sinks(&bucket(), problem);
-    let last = Exhibit::of(&bucket(), problem.events());
-    let referee = referee.clone();
+    let applied = inspect_sinks(&bucket(), problem, !purges);
+    if purges {
+        return inspect_purge(&bucket(), &last.uid, deleted);
+    }
+    let lost = (problem.events() - applied.len()) as i64;
+    world::tally_by("events lost under atMostOnce", lost as u64);
+    let is_owned_up_to = last.status_is(|status| lost <= counter(status, LOST_EVENTS));
+    ensure!(is_owned_up_to || problem.follows, "{lost} events were lost, which is more than status says");
+    let exhibit = Exhibit::of(&bucket(), applied.len());
     let inspection = tokio::task::spawn_blocking(move || {
         let earlier = std::mem::take(&mut referee.history.lock().exhibits);
-        earlier.iter().for_each(|exhibit| exhibit.inspect(&referee.problem, &[]));
-        last.inspect(&referee.problem, &posts);
+        earlier.iter().for_each(|exhibit| exhibit.inspect(&referee.problem));
+        exhibit.compare(referee.problem.mode, &applied, &posts);
     });
     inspection.await.expect("a panic ends the process");
 }
@@ -83,10 +103,16 @@ async fn feed(problem: &Problem, current: &Current) {
                 .await;
         }
     }
-    let timers = problem.answer(events).relay.values().sum::<u64>() as i64;
-    let is_done = |status: &StreamJobStatus| match problem.follows {
-        true => logged(status) == events && counter(status, RUNG) == timers,
-        false => status.common.phase == Phase::Succeeded,
+    let timers = Answer::to(&problem.log()).relay.values().sum::<u64>() as i64;
+    let is_done = |status: &StreamJobStatus| {
+        let (has_ended, has_rung) =
+            (status.common.phase == Phase::Succeeded, counter(status, RUNG) == timers);
+        match (problem.mode, problem.follows) {
+            (Mode::Plain, true) => logged(status) == events && has_rung,
+            (Mode::EventTime, _) => has_ended && has_rung,
+            (Mode::AtMostOnce, true) => logged(status) >= events,
+            (Mode::Plain | Mode::AtMostOnce, false) => has_ended,
+        }
     };
     until("every event and timer is committed", || current.borrow().status_is(is_done)).await;
 }

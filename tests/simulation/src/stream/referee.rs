@@ -7,7 +7,7 @@ use slatemill_coordinator::stream::HALTED;
 use slatemill_crds::{ConditionType, StreamJobStatus};
 use slatemill_protocol::stream::EVENTS;
 
-use super::graph::{POSTED, Problem, SINK, STATE};
+use super::graph::{Mode, POSTED, Problem, SINK, STATE};
 use super::inspection::Exhibit;
 use crate::bucket::{Bucket, Change, Stored};
 use crate::world::{ensure, fail, one_in, tally};
@@ -30,6 +30,8 @@ pub struct History {
     commits: BTreeMap<Checkpoint, usize>,
     /// The state as it was at some of the markers.
     pub exhibits: Vec<Exhibit>,
+    /// Whether the job is being deleted with its state.
+    pub is_purging: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -113,7 +115,7 @@ impl Referee {
         let most = history.commits.values().max().copied().unwrap_or_default();
         let (events, all) = (logged(status), self.problem.events());
         ensure!(
-            (most..=all).contains(&events),
+            (most..=all).contains(&events) || self.problem.mode == Mode::AtMostOnce,
             "{next:?} covers {events} of {all} events, after one that covered {most}"
         );
         history.commits.insert(next, events);
@@ -122,6 +124,9 @@ impl Referee {
 
     pub fn changed(&self, bucket: &Bucket, Change { key, by, before, after }: Change<'_>) {
         let history = &mut *self.history.lock();
+        if history.is_purging && key.starts_with(STATE) {
+            return;
+        }
         if let Some(name) = key.strip_prefix(SINK).or(key.strip_prefix(DEAD_LETTERS)) {
             ensure!(before.is_none(), "{by} replaced or deleted {key}");
             let number = name.split('-').next().and_then(|number| number.parse().ok()).unwrap_or(u64::MAX);
