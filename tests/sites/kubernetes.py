@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 import boto3
+from botocore.config import Config
 
 from sites.base import REPO, Json, wait_for
 
@@ -48,6 +49,8 @@ def cluster_environment() -> dict[str, str]:
 def s3_client(env: dict[str, str]) -> Any:
     return boto3.client(
         "s3",
+        # A MinIO that is killed closes no connection, and the default is to wait for a minute.
+        config=Config(read_timeout=10),
         endpoint_url=env["AWS_ENDPOINT_URL"],
         region_name=env["AWS_REGION"],
         aws_access_key_id=env["AWS_ACCESS_KEY_ID"],

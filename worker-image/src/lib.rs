@@ -6,6 +6,7 @@
 mod batch;
 mod link;
 mod observe;
+mod scratch;
 mod settings;
 
 use std::io;
@@ -39,6 +40,8 @@ enum Error {
     Setting(&'static str, String),
     #[error("cannot set up the job's files: {0}")]
     Files(String),
+    #[error("the scratch disk is full; if new pods fill theirs too, enlarge the volume slatemill-scratch")]
+    DiskFull,
     #[error(transparent)]
     Link(#[from] LinkError),
     #[error(transparent)]
@@ -120,15 +123,21 @@ async fn serve(
     let setup = Setup { scratch, files: &job.common().files, files_from: settings.files.as_deref() };
     let functions = Functions::new(registry, setup).map_err(|error| Error::Files(error.to_string()))?;
     let functions = functions.with_witnesses(observer.witnesses());
-    match job {
-        AnyJob::Batch(job) => {
-            batch::run(&job, &settings, link, stores, functions, observer, shutdown).await?
+    let full = CancellationToken::new();
+    let scratch = place.local_workers.is_none().then(|| scratch.into());
+    let link = scratch::Guarded { link, scratch, full: full.clone() };
+    let work = async {
+        match job {
+            AnyJob::Batch(job) => {
+                batch::run(&job, &settings, link, stores, functions, observer, shutdown).await?
+            }
+            AnyJob::Stream(job) => {
+                slatemill_stream::run(*job, settings, link, stores, Arc::new(functions), shutdown).await?;
+            }
         }
-        AnyJob::Stream(job) => {
-            slatemill_stream::run(*job, settings, link, stores, Arc::new(functions), shutdown).await?;
-        }
-    }
-    Ok(())
+        Ok(())
+    };
+    full.run_until_cancelled(work).await.unwrap_or(Err(Error::DiskFull))
 }
 
 /// A token that SIGTERM cancels.

@@ -134,6 +134,10 @@ async fn call(
     }
     match to_bytes(body, MAX_REQUEST).await {
         Ok(body) => line.ask(worker, &body).await.ok_or_else(absent),
-        Err(error) => Ok((StatusCode::PAYLOAD_TOO_LARGE, error.to_string()).into_response()),
+        Err(error) => {
+            let cause =
+                format!("cannot read the request, which may be {} MiB at most: {error}", MAX_REQUEST >> 20);
+            Ok((StatusCode::PAYLOAD_TOO_LARGE, cause).into_response())
+        }
     }
 }

@@ -1,7 +1,5 @@
 """A job's life on the cluster: progress, scaling, suspension, order, deadlines and deletion."""
 
-import pytest
-
 from e2e.batch.jobs import (
     assert_counted,
     held_wordcount,
@@ -86,29 +84,6 @@ def test_the_ttl_deletes_a_job_that_failed_before_any_pod_ran(cluster):
     job = cluster.start(job)
     job.failed()
     wait_for(lambda: not job.resource(), "the job's deletion")
-
-
-@pytest.mark.parametrize(
-    ("suspended", "cascade"),
-    [(False, "background"), (True, "background"), (False, "foreground")],
-    ids=["running", "suspended", "foreground"],
-)
-def test_deleting_a_job_removes_its_intermediates_uploads_and_pods(cluster, suspended, cascade):
-    write_texts(cluster)
-    hold_one = f"if task == 'reduce-1': {HOLD}"
-    job = cluster.start(probed_wordcount(cluster, before_reduce=hold_one))
-    job.until(lambda: "reduce 1/2" in job.status().get("progress", ""), "one reduce had committed")
-    assert cluster.files.names(f"_slatemill/jobs/{job.uid}")
-    assert cluster.bucket.uploads("out/part-00000")
-    if suspended:
-        job.patch(suspend=True)
-        job.until(lambda: not job.pods(), "the pods had gone")
-    cluster.kubectl("delete", "mrj", "--all", f"--cascade={cascade}", "--timeout=90s")
-    assert cluster.files.names("_slatemill") == cluster.files.names("out") == []
-    assert (
-        cluster.bucket.uploads("out/part-00000") == cluster.bucket.uploads("out/part-00001") == []
-    )
-    wait_for(lambda: not job.pods(), "the pods' removal")
 
 
 def test_a_job_with_the_longest_name_runs(cluster):

@@ -1,7 +1,21 @@
 """What goes into a worker pod."""
 
-from e2e.batch.jobs import assert_counted, batch, held_wordcount, shell, wordcount, write_texts
+from contextlib import suppress
+
+from e2e.batch.jobs import (
+    assert_counted,
+    batch,
+    held_wordcount,
+    probed_wordcount,
+    shell,
+    tasks_run,
+    wordcount,
+    write_texts,
+)
 from sites import wait_for
+from sites.cluster import SECRET
+from sites.faults import MINIO, Proxy, proxy_container
+from sites.kubernetes import SYSTEM
 
 BUSYBOX = "localhost/busybox:dev"
 
@@ -78,6 +92,46 @@ def test_the_pod_template_reaches_the_pod_and_its_sidecar_blocks_nothing(cluster
     job.succeeded()
     wait_for(lambda: not job.pods(), "the pods' removal")
     assert_counted(cluster, texts)
+
+
+def test_sidecars_that_block_the_network_at_first_and_then_lose_replies_cost_no_attempt(cluster):
+    texts, operator, block = write_texts(cluster), f"{SYSTEM}-operator", {"fault": "drop"}
+    address = cluster.api.get(f"/api/v1/namespaces/{SYSTEM}/services/{operator}")["spec"][
+        "clusterIP"
+    ]
+    mesh = {
+        "hostAliases": [{"ip": "127.0.0.1", "hostnames": [f"{operator}.{SYSTEM}.svc"]}],
+        "containers": [
+            proxy_container(8080, address, 8080, block),
+            proxy_container(9000, MINIO, 9000, block),
+        ],
+        "terminationGracePeriodSeconds": 1,
+    }
+    storage = {"endpoint": "http://127.0.0.1:9000", "credentialsSecret": SECRET}
+    spec = {"workers": 1, "maxAttempts": 1, "podTemplate": {"spec": mesh}, "storage": storage}
+    job = cluster.start(probed_wordcount(cluster, before_reduce="probe.wait_for('go')", **spec))
+    [pod] = job.until(job.workers, "the pod ran")
+    to_operator, to_store = Proxy(cluster, pod, 8080), Proxy(cluster, pod, 9000)
+
+    def has_blocked(proxy):
+        with suppress(RuntimeError):  # It may not be listening yet.
+            return proxy.struck()[0] > 2
+
+    job.until(lambda: has_blocked(to_operator), "calls to the operator were blocked")
+    to_operator.set(
+        *(
+            {"fault": "lose", "reply": rf'"{news}":\[[^]]', "times": 3}
+            for news in ["grants", "accepted"]
+        )
+    )
+    job.until(lambda: has_blocked(to_store), "calls to the store were blocked")
+    to_store.set()
+    job.until(lambda: all(to_operator.struck()), "a grant and a verdict were lost")
+    cluster.mark("go")
+    job.succeeded()
+    assert set(tasks_run(cluster).values()) == {1}
+    assert_counted(cluster, texts)
+    wait_for(lambda: not job.pods(), "the pod's removal")
 
 
 def test_a_job_can_read_another_bucket_by_its_url(cluster):

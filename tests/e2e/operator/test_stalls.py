@@ -1,5 +1,7 @@
 """A job that cannot go on says why, and goes on once the cause is mended."""
 
+from datetime import UTC, datetime
+
 from e2e.batch.jobs import assert_counted, wordcount, write_texts
 from sites.cluster import SECRET
 from sites.files import Bucket
@@ -10,6 +12,8 @@ def check_stall(cluster, cause, mend, **spec):
     job = cluster.start(wordcount(workers=1, maxAttempts=1, **spec))
     job.until(lambda: cause in str(job.condition("Stalled")), f"it was stalled by {cause}")
     assert job.status()["message"]
+    created = datetime.fromisoformat(job.resource()["metadata"]["creationTimestamp"])
+    print(f"{cause}: told after {(datetime.now(UTC) - created).seconds} s")
     mend(job)
     job.succeeded()
     assert not job.condition("Stalled")
