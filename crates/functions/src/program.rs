@@ -97,7 +97,7 @@ impl Program {
     }
 
     fn try_start(&self) -> Result<(Child, Option<Notes>)> {
-        let working = self.folder.working()?;
+        let working = self.folder.working().map_err(Error::of_system)?;
         let script = self.find_script(working.path())?;
         let mut command = Command::new(script.as_deref().unwrap_or(self.executable.as_ref()));
         command
@@ -111,8 +111,10 @@ impl Program {
         {
             command.env_remove(name);
         }
-        let notes =
-            (self.dialect == Dialect::Python).then(|| Notes::create(&self.folder.python())).transpose()?;
+        let notes = (self.dialect == Dialect::Python)
+            .then(|| Notes::create(&self.folder.python()))
+            .transpose()
+            .map_err(Error::of_system)?;
         command.args(notes.as_ref().map(Notes::path));
 
         let first_line = script.as_deref().and_then(first_line);
@@ -159,7 +161,7 @@ impl Program {
                 "{executable} was not found in `files` or on PATH; add it to `files`, or set an `image` that has it"
             ),
             (Some(Errno::NOEXEC), _) => format!("{executable} is not a program; start it with a `#!` line"),
-            _ => return error.into(),
+            _ => return Error::of_system(error),
         })
     }
 }

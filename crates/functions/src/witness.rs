@@ -52,7 +52,7 @@ impl<F: ?Sized> Witnessed<F> {
         let result = call(function, out);
         witness.called(events, began.elapsed());
         out.failures().iter().skip(earlier).for_each(|failure| witness.failed(&failure.message));
-        if let Err(Halt::Broken(message)) = &result {
+        if let Err(Halt::Broken(message) | Halt::Starved(message)) = &result {
             witness.failed(message);
         }
         result

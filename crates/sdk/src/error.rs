@@ -1,7 +1,7 @@
 //! What a function returns when it fails.
 
 use std::any::Any;
-use std::fmt;
+use std::{fmt, io};
 
 /// The result of a function.
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -22,6 +22,8 @@ enum Origin {
     Record(usize),
     /// Found after the call that caused it had returned, so the current record is not to blame.
     Earlier,
+    /// The machine has run out of something.
+    Shortage,
 }
 
 impl Error {
@@ -49,8 +51,25 @@ impl Error {
     pub fn record(&self) -> Option<usize> {
         match self.0.origin {
             Origin::Record(record) => Some(record),
-            Origin::Unknown | Origin::Earlier => None,
+            Origin::Unknown | Origin::Earlier | Origin::Shortage => None,
         }
+    }
+
+    /// An error of the system. It remembers whether that was out of memory, disk, files or processes.
+    #[doc(hidden)]
+    pub fn of_system(error: io::Error) -> Self {
+        use io::ErrorKind::{OutOfMemory, QuotaExceeded, StorageFull, WouldBlock};
+        // ENFILE and EMFILE have no stable kind.
+        let is_short = matches!(error.kind(), OutOfMemory | QuotaExceeded | StorageFull | WouldBlock)
+            || matches!(error.raw_os_error(), Some(23 | 24));
+        let mut error = Self::new(error);
+        error.0.origin = if is_short { Origin::Shortage } else { Origin::Unknown };
+        error
+    }
+
+    #[doc(hidden)]
+    pub fn is_shortage(&self) -> bool {
+        matches!(self.0.origin, Origin::Shortage)
     }
 
     /// Puts `context` and a colon before the message.
@@ -77,6 +96,12 @@ impl<E: std::error::Error> From<E> for Error {
         }
         Self::new(message)
     }
+}
+
+#[test]
+fn only_running_out_of_something_is_a_shortage() {
+    let is_shortage = |code| Error::of_system(io::Error::from_raw_os_error(code)).context("x").is_shortage();
+    assert_eq!([12, 24, 28, 2, 13].map(is_shortage), [true, true, true, false, false]);
 }
 
 /// What a caught panic said.

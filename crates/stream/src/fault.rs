@@ -1,9 +1,11 @@
 //! Sorts errors by what the coordinator should do about them.
 
+use std::any::Any;
 use std::fmt::Display;
 
 use slatemill_protocol::stream::Ending;
 use slatemill_protocol::{Blame, Failure};
+use slatemill_sdk::panic_message;
 use slatemill_sdk::stream::engine::Halt;
 use slatemill_store::{Error, ErrorKind};
 
@@ -41,10 +43,16 @@ impl From<Error> for Fault {
 }
 
 impl Fault {
+    /// Without this, an epoch that has lost one of its tasks would wait for ever and say nothing.
+    pub fn panic(panic: Box<dyn Any + Send>) -> Self {
+        Self::passing(format_args!("the worker panicked: {}", panic_message(&*panic)))
+    }
+
     /// A step's function stopped, through no fault of its events.
     pub fn halt(step: &str, halt: Halt) -> Self {
         match halt {
             Halt::Cancelled => Self::OVER,
+            Halt::Starved(cause) => Self::passing(format_args!("step {step:?} cannot run for now: {cause}")),
             Halt::Broken(cause) => Self::job(format_args!("step {step:?} cannot run: {cause}")),
         }
     }

@@ -25,6 +25,7 @@ mod state;
 mod tally;
 mod team;
 mod tick;
+mod trace;
 mod worker;
 
 #[doc(hidden)]

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::{Arc, OnceLock, mpsc};
-use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use slatemill_functions::Cancel;
 use slatemill_protocol::stream::{Assignment, CheckpointId, Ending, Epoch};
@@ -15,12 +16,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Overflow, Remains};
 use crate::exchange::{Answer, Call, Frame, Start};
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::leader::Posts;
 use crate::routes::Routes;
 use crate::shelf::Shelf;
 use crate::state::Part;
 use crate::tick::{LEADER, Message};
+use crate::trace::Trace;
 
 pub struct Team {
     pub epoch: Epoch,
@@ -38,8 +40,7 @@ pub struct Team {
     pub cancel: Cancel,
     /// Ends the epoch's tasks, and so its connections.
     pub disbanded: CancellationToken,
-    /// For each thread, the step whose function it is in, and since when.
-    pub calling: Vec<Mutex<Option<(usize, Instant)>>>,
+    pub trace: Trace,
     peers: Vec<UnboundedSender<Frame>>,
     engine: mpsc::Sender<Signal>,
     start: UnboundedSender<Start>,
@@ -93,7 +94,7 @@ impl Team {
         let team = Self {
             epoch: assignment.epoch,
             me,
-            calling: (0..threads[me]).map(|_| Mutex::default()).collect(),
+            trace: Trace::new(threads[me] as usize),
             threads,
             routes: Routes::new(&assignment.members),
             standing: watch::Sender::new(Standing { draining: assignment.drain, ..Standing::default() }),
@@ -190,8 +191,10 @@ impl Team {
     ) {
         let team = self.clone();
         runtime.spawn(async move {
-            if let Some(Err(fault)) = team.disbanded.run_until_cancelled(task).await {
-                team.end(fault.0);
+            match team.disbanded.run_until_cancelled(AssertUnwindSafe(task).catch_unwind()).await {
+                None | Some(Ok(Ok(()))) => {}
+                Some(Ok(Err(fault))) => team.end(fault.0),
+                Some(Err(panic)) => team.end(Fault::panic(panic).0),
             }
         });
     }
@@ -217,13 +220,5 @@ impl Team {
         self.end(Ending::Revoked);
         self.standing.send_modify(|standing| standing.verdict = Some(last));
         self.disbanded.cancel();
-    }
-
-    /// A step whose function has been in one call for longer than `limit`.
-    pub fn stuck_step(&self, limit: Duration) -> Option<usize> {
-        self.calling
-            .iter()
-            .find_map(|call| call.lock().filter(|(_, since)| since.elapsed() > limit))
-            .map(|call| call.0)
     }
 }

@@ -175,9 +175,9 @@ impl<L: Link> Worker<L> {
         let Some(team) = team else { return };
         self.report.activity = activity(team);
         self.report.published = self.report.published.max(team.standing.borrow().published);
-        if let Some(step) = team.stuck_step(STUCK) {
+        if let Some((step, origin)) = team.trace.stuck(STUCK) {
             let name = &self.context.job.spec.steps[step].name;
-            let cause = format!("the function of step {name:?} has not returned for {STUCK:?}");
+            let cause = format!("the function of step {name:?} has not returned for {STUCK:?}, at {origin}");
             self.report.trouble = Some(Failure::new(Blame::Attempt, cause));
         }
     }

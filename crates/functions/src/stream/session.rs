@@ -60,7 +60,13 @@ impl Session {
     pub(super) fn start(program: &Program, cancel: &Cancel, deadline: Duration) -> Result<Self, Halt> {
         let mut may_retry = true;
         loop {
-            let (child, notes) = program.start().map_err(|error| Halt::Broken(error.to_string()))?;
+            let (child, notes) = program.start().map_err(|error| {
+                if error.is_shortage() {
+                    Halt::Starved(error.to_string())
+                } else {
+                    Halt::Broken(error.to_string())
+                }
+            })?;
             let (name, dialect, cancel) = (program.name.clone(), program.dialect, cancel.clone());
             let mut session = Self { name, dialect, child, notes, cancel, deadline, answers: 0, begun: 0 };
             let fault = match dialect {

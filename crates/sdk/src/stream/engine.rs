@@ -23,6 +23,9 @@ pub enum Halt {
     /// The function cannot run at all, so no event may be set aside for it.
     #[error("{0}")]
     Broken(String),
+    /// The machine lacks the memory, disk, files or processes to start the function. Another try may work.
+    #[error("{0}")]
+    Starved(String),
 }
 
 /// A map, called on many events.

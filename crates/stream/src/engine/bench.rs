@@ -1,6 +1,5 @@
 //! What all of a member's threads work with.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -15,12 +14,10 @@ use crate::kafka::Producers;
 use crate::plan::Plan;
 use crate::shelf::Shelf;
 use crate::team::Team;
-use crate::tick::{Piece, Position, Tick};
+use crate::tick::Tick;
 
 /// The memory for held events, over all lanes and updaters.
 const HELD_BYTES: usize = 64 << 20;
-/// Under `eventTime` an event may fail long after its tick, so its file and line are remembered for this many pieces.
-const REMEMBERED_PIECES: usize = 16 << 10;
 
 pub struct Bench {
     pub plan: Arc<Plan>,
@@ -38,8 +35,6 @@ pub struct Bench {
     pub opened: Instant,
     /// The number of the round that the work in hand is for.
     pub round: u64,
-    /// Of earlier ticks, with no text.
-    earlier: VecDeque<Piece>,
 }
 
 impl Bench {
@@ -61,7 +56,7 @@ impl Bench {
         Self {
             holds: (0..shelf.lanes.len()).map(holds).map(Mutex::new).collect(),
             spools: Spools::new(&context.settings.scratch, plan.sinks.len()),
-            outbox_bytes: OUTBOX_BYTES / team.calling.len(),
+            outbox_bytes: OUTBOX_BYTES / context.settings.threads,
             stores: context.stores.clone(),
             plan,
             team,
@@ -70,30 +65,13 @@ impl Bench {
             tick: Tick::default(),
             opened: Instant::now(),
             round: 0,
-            earlier: VecDeque::new(),
         }
     }
 
-    /// Lets go of the lines of a tick that has ended.
-    pub fn settle(&mut self) {
-        let pieces = self.tick.pieces.drain(..).filter(|_| self.plan.spec.event_time.is_some());
-        self.earlier.extend(pieces.map(|piece| Piece { text: Default::default(), ..piece }));
-        self.earlier.drain(..self.earlier.len().saturating_sub(REMEMBERED_PIECES));
-    }
-
-    /// Names the first cause of the events at `position`.
-    pub fn origin(&self, position: Position) -> String {
-        if position == Position::TIMER {
-            return "a timer".into();
-        }
-        let unit = |piece: &Piece| if self.plan.topics[piece.source].is_some() { "offset" } else { "line" };
-        let named = self
-            .earlier
-            .iter()
-            .chain(&self.tick.pieces)
-            .rev()
-            .find_map(|piece| piece.name(position, unit(piece)));
-        named.unwrap_or_else(|| "an event that was held".into())
+    pub fn open(&mut self, tick: Tick) {
+        let unit = |source: usize| if self.plan.topics[source].is_some() { "offset" } else { "line" };
+        self.team.trace.open_tick(&tick.pieces, self.plan.spec.event_time.is_some(), unit);
+        (self.tick, self.opened) = (tick, Instant::now());
     }
 
     /// For each updater, a time that none of this member's timers and held events is before, and the bytes that the next

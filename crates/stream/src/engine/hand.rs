@@ -239,14 +239,19 @@ impl Hand {
         let mut runner =
             self.steps[step].take().ok_or_else(|| Fault::passing(format!("step {name:?} was re-entered")))?;
         runner.effects.clear();
-        *bench.team.calling[self.index].lock() = Some((step, Instant::now()));
+        bench.team.trace.enter(
+            self.index,
+            step,
+            runner.effects.running(),
+            tags.iter().map(|tag| tag.position),
+        );
         let called = match &mut runner.function {
             Function::Map(map) => map.map(events, &mut runner.effects),
             Function::Update(update) => {
                 update.update(events, &self.slots, &mut self.slates, &mut runner.effects)
             }
         };
-        *bench.team.calling[self.index].lock() = None;
+        bench.team.trace.leave(self.index);
         called.map_err(|halt| Fault::halt(name, halt))?;
 
         for failure in runner.effects.failures() {

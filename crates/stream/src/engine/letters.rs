@@ -34,7 +34,7 @@ struct Letter<'a> {
 impl Hand {
     #[cold]
     pub fn fail(&mut self, bench: &Bench, culprit: Culprit, tag: Tag, cause: &str) -> Result {
-        let (plan, origin) = (&bench.plan, bench.origin(tag.position));
+        let (plan, origin) = (&bench.plan, bench.team.trace.origin(tag.position));
         let (name, streams, key, time, value) = match culprit {
             Culprit::Line(source, line) => {
                 let value = serde_json::Value::from(String::from_utf8_lossy(line)).to_string();

@@ -49,7 +49,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(bench: Bench, functions: &Functions) -> Result<Self> {
         let Bench { plan, team, .. } = &bench;
-        let hands = (0..team.calling.len()).map(|index| Hand::new(index, plan, team, functions));
+        let hands = (0..team.threads[team.me] as usize).map(|index| Hand::new(index, plan, team, functions));
         Ok(Self {
             hands: hands.collect::<Result<_>>()?,
             ticker: Ticker::new(team.members().len()),
@@ -82,7 +82,7 @@ impl Engine {
                         leader.settle(pulse);
                     }
                     self.keeper.iter_mut().for_each(Keeper::settle);
-                    self.bench.settle();
+                    self.bench.tick.pieces.clear();
                     self.bench
                         .team
                         .standing
@@ -105,7 +105,7 @@ impl Engine {
         let releases = (0..shelf.lanes.len()).filter(|_| tick.release.is_some()).map(Task::Release);
         let pieces = tick.pieces.iter().filter(|piece| piece.member == team.me).cloned().map(Task::Piece);
         let tasks = timers.chain(releases).chain(pieces).collect();
-        (self.bench.tick, self.bench.opened) = (tick, Instant::now());
+        self.bench.open(tick);
         self.work(tasks)
     }
 

@@ -99,7 +99,7 @@ impl Hand {
             return Err(Fault::job(format!(
                 "{}: its events for step {:?} have multiplied to over the limit of {} GiB in one round; emit fewer, or \
                  lower maxHops",
-                bench.origin(cause),
+                team.trace.origin(cause),
                 plan.spec.steps[step].name,
                 MAX_DESCENDANT_BYTES >> 30
             )));

@@ -15,6 +15,8 @@ use crate::plan::Outlet;
 
 /// A thread moves its lines for a sink to disk when they come to this much, and at the end of each task.
 const SINK_BYTES: usize = 4 << 20;
+/// The largest value that goes from one round to the next.
+const MAX_VALUE_BYTES: usize = 128 << 20;
 
 impl Hand {
     /// Sinks and most maps take events here and now. Updaters and maps on a cycle get them in the next round.
@@ -73,6 +75,9 @@ impl Hand {
                 self.fail(bench, Culprit::Event(step, event), tag, &cause)?;
             } else if event.key().len() > MAX_KEY_BYTES {
                 let cause = format!("its key is longer than the limit of {MAX_KEY_BYTES} bytes");
+                self.fail(bench, Culprit::Event(step, event), tag, &cause)?;
+            } else if event.value().as_bytes().len() > MAX_VALUE_BYTES {
+                let cause = format!("its value is over the limit of {} MiB", MAX_VALUE_BYTES >> 20);
                 self.fail(bench, Culprit::Event(step, event), tag, &cause)?;
             } else {
                 self.outbox.push(

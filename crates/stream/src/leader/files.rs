@@ -1,6 +1,7 @@
 //! The thread that lists a source's files and reads them, one after another.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
@@ -37,7 +38,8 @@ pub struct Reader {
 
 impl Reader {
     pub fn run(self, bookmark: Option<Bookmark>) {
-        if let Err(fault) = self.read_source(bookmark) {
+        let read = catch_unwind(AssertUnwindSafe(|| self.read_source(bookmark)));
+        if let Err(fault) = read.map_err(Fault::panic).flatten() {
             self.team.end(fault.0);
         }
     }
@@ -114,8 +116,14 @@ impl Reader {
             listed_before = listed;
             let pause =
                 pause.max(if local { FOLDER_POLL } else { BUCKET_POLL }).saturating_sub(began.elapsed());
-            let waited = self.team.disbanded.run_until_cancelled(async { tokio::time::sleep(pause).await });
-            self.stores.block_on(waited).ok_or(Fault::OVER)?;
+            self.stores.block_on(async {
+                // A timer panics once the runtime has shut down, which is after the team has disbanded.
+                tokio::select! {
+                    biased;
+                    () = self.team.disbanded.cancelled() => Err(Fault::OVER),
+                    () = async { tokio::time::sleep(pause).await } => Ok(()),
+                }
+            })?;
         }
     }
 

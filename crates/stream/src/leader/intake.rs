@@ -24,6 +24,8 @@ pub struct Intake {
     sources: Vec<Source>,
     /// When the epoch began.
     pub started: Instant,
+    /// How long after that the sources were last asked for lines. Their backlogs are as of then.
+    pub asked: Duration,
     /// The source that is served first in the next tick.
     turn: usize,
     /// Only posts that are in line already are still taken.
@@ -59,6 +61,7 @@ impl Intake {
             shelf,
             sources,
             started: Instant::now(),
+            asked: Duration::ZERO,
             turn: 0,
             draining: false,
             unfinished: None,
@@ -84,6 +87,7 @@ impl Intake {
     ) -> Result<Vec<Lines>> {
         let (budget, now) = (pacer.budget(), self.started.elapsed());
         let (mut input, mut room) = (Vec::new(), budget);
+        self.asked = now;
         self.turn = (self.turn + 1) % self.sources.len();
         let mut order = Vec::from_iter((self.turn..self.sources.len()).chain(0..self.turn));
         order.sort_by_key(|index| self.sources[*index].feed.is_some());

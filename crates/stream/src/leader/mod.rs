@@ -35,7 +35,9 @@ use crate::plan::Plan;
 use crate::shelf::Shelf;
 use crate::state::{Manifest, Progress};
 use crate::team::Team;
-use crate::tick::{Backlog, Clock, Freeze, Lines, Message, Pacer, Piece, Pulse, Release, Tick, deal};
+use crate::tick::{
+    Backlog, Clock, Freeze, Lines, Message, Pacer, Piece, Pulse, Release, Tick, Timeline, deal,
+};
 
 /// Each becomes an Event, so a checkpoint carries only so many of a kind.
 const MAX_WARNINGS: usize = 3;
@@ -143,10 +145,10 @@ impl Leader {
             self.pacer.touch();
             return Ok(self.open_tick(Vec::new(), false, release));
         }
-        let mut wake =
-            Vec::from_iter(self.watermark.as_ref().and_then(|watermark| watermark.timeline.idle_at()));
+        let mut wake = Vec::new();
         if !self.pacer.is_paused() {
             let timeline = self.watermark.as_ref().map(|watermark| &watermark.timeline);
+            wake.extend(timeline.and_then(Timeline::idle_at));
             let is_ahead =
                 |source: &str| timeline.is_some_and(|timeline| timeline.is_ahead(source, &backlogs));
             let input = self.intake.take(&mut self.pacer, self.number, is_ahead)?;
@@ -180,7 +182,7 @@ impl Leader {
     /// Moves the watermark on, and gives what may be released now.
     fn release(&mut self, backlogs: &[(String, Backlog)], now: Duration) -> Option<Release> {
         let watermark = self.watermark.as_mut()?;
-        if watermark.timeline.advance(backlogs, now) {
+        if watermark.timeline.advance(backlogs, self.intake.asked) {
             self.pacer.touch();
         }
         let may = !self.intake.draining && !self.pacer.is_paused();

@@ -16,7 +16,8 @@ use crate::kafka::Positions;
 use crate::tally::Tally;
 use crate::tick::{Clock, Marks};
 
-const VERSION: u32 = 1;
+/// Version 2 only adds fields, but a build that reads 1 would drop them in silence.
+const VERSION: u32 = 2;
 
 /// All that a checkpoint consists of.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -150,9 +151,9 @@ impl Manifest {
             ErrorKind::Damaged.at(location, format!("it is damaged: {cause}"))
         };
         let Versioned { version } = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             let cause = format!(
-                "it has manifest version {version}, and this build reads {VERSION}; upgrade Slatemill"
+                "it has manifest version {version}, and this build reads up to {VERSION}; upgrade Slatemill"
             );
             return Err(ErrorKind::Invalid.at(location, cause));
         }

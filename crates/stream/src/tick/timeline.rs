@@ -86,10 +86,14 @@ impl Timeline {
 
     /// Whether reading more of `input` would only add to what is held, because another with a backlog is far behind it.
     pub fn is_ahead(&self, input: &str, inputs: &[(String, Backlog)]) -> bool {
-        let Some(own) = self.marks.latest.get(input) else { return false };
-        let behind = inputs.iter().filter(|(_, backlog)| *backlog == Backlog::Some);
-        let mut times = behind.filter_map(|(other, _)| self.marks.latest.get(other));
-        times.any(|other| other.saturating_add(self.max_delay) < *own)
+        let busy = || inputs.iter().filter(|(_, backlog)| *backlog == Backlog::Some).map(|(name, _)| name);
+        // One that had nothing must be asked again, or it would be taken for idle.
+        let Some(own) = self.marks.latest.get(input).filter(|_| busy().any(|name| name == input)) else {
+            return false;
+        };
+        busy()
+            .filter_map(|other| self.marks.latest.get(other))
+            .any(|other| other.saturating_add(self.max_delay) < *own)
     }
 }
 
@@ -137,8 +141,9 @@ mod tests {
         assert_eq!(watermark(timeline, Backlog::Empty, Backlog::Empty, 1), None);
         timeline.admit("b", Some(100), seconds(2));
         assert_eq!(watermark(timeline, Backlog::Empty, Backlog::Some, 100), Some(90));
-        assert!(timeline.is_ahead("a", &[("b".into(), Backlog::Some)]));
-        assert!(!timeline.is_ahead("a", &[("b".into(), Backlog::Empty)]));
+        let is_ahead = |a, b| timeline.is_ahead("a", &[("a".into(), a), ("b".into(), b)]);
+        assert!(is_ahead(Backlog::Some, Backlog::Some));
+        assert!(!is_ahead(Backlog::Some, Backlog::Empty) && !is_ahead(Backlog::Empty, Backlog::Some));
         timeline.admit("a", Some(600), seconds(150));
         assert_eq!(watermark(timeline, Backlog::Empty, Backlog::Empty, 159), Some(90));
         assert_eq!(timeline.idle_at(), Some(seconds(160)));
