@@ -33,7 +33,12 @@ def reading(random: Random, now: int) -> dict[str, object]:
     return {"device": f"pump-{random.randint(1, 5)}", "celsius": round(random.gauss(40, 3), 1)}
 
 
-KINDS = {"checkins": checkin, "posts": post, "readings": reading}
+def play(random: Random, now: int) -> dict[str, object]:
+    """Low-numbered songs are the hits."""
+    return {"song": f"song-{int(1000 * random.random() ** 3)}"}
+
+
+KINDS = {"checkins": checkin, "plays": play, "posts": post, "readings": reading}
 
 
 def main() -> None:

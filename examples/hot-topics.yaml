@@ -1,4 +1,5 @@
 # Counts each hashtag per minute, and writes to out/hot-topics/ when one becomes hot.
+# Posts are counted in time order, so a replay of the history reports what a live run did, and when.
 #
 #   slatemill run examples/hot-topics.yaml --listen 127.0.0.1:8080
 #   python3 examples/events.py posts | curl --data-binary @- localhost:8080/v1/sources/posts
@@ -19,6 +20,8 @@ spec:
     - {name: hot, from: [per-minute], map: {python: "app:when_hot", args: {mentions: 20}}}
   sinks:
     - {from: hot, files: {path: out/hot-topics/}}
+  # A post may come up to 30 s behind later ones. Once all is quiet for 3 s, those held are let go.
+  eventTime: {maxDelay: 30s, idleTimeout: 3s}
   onError: deadLetter
   files:
     app.py: |

@@ -58,7 +58,7 @@ CHECKS = {
 EXAMPLES = [
     str(file.relative_to(REPO / "examples"))
     for file in sorted(REPO.glob("examples/**/*.yaml"))
-    if all(job["kind"] == "MapReduceJob" for job in yaml.safe_load_all(file.read_text()))
+    if all("paths" in job["spec"].get("input", {}) for job in yaml.safe_load_all(file.read_text()))
 ]
 
 

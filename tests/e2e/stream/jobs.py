@@ -47,8 +47,7 @@ def ledger_job(form, *sources, **spec):
         files={"ledger.py": Path(__file__).with_name("ledger.py").read_text()},
         sources=sources,
         steps=[step("amounts", names, map=by_user), step("ledger", "amounts", update=ledger)],
-        sinks=[sink("ledger")],
-        **spec,
+        **{"sinks": [sink("ledger")]} | spec,
     )
 
 
@@ -113,6 +112,11 @@ def wait_until_ready(job, workers=2):
     job.until(is_ready, f"{workers} workers held the shards")
 
 
+def published(job):
+    """Waits until the last checkpoint can be read from the store."""
+    job.until(lambda: job.status()["checkpoint"].get("published"), "the checkpoint was published")
+
+
 def halted(site, job):
     """Waits for the job to stop on an error, and returns the message."""
     if isinstance(site, LocalSite):
@@ -130,19 +134,34 @@ def assert_same(found, expected):
     assert not wrong, f"{len(wrong)} keys differ; found and expected: {examples}"
 
 
-def assert_ledgers(site, job, events):
-    """The slates are a sequential program's, and the sink has each result once, in order."""
+def checksums(events):
+    """Each user's results in order, by a sequential program."""
     history = defaultdict(list)
     for event in events:
         past = history[event["user"]]
         past.append(((past[-1] if past else 0) * 31 + event["amount"]) % 1_000_000_007)
-    slates = {user: {"count": len(past), "checksum": past[-1]} for user, past in history.items()}
+    return history
 
-    def published():
+
+def ledgers(events):
+    history = checksums(events)
+    return {user: {"count": len(past), "checksum": past[-1]} for user, past in history.items()}
+
+
+def assert_ledgers(site, job, events):
+    """The slates are a sequential program's, and the sink has each result once, in order."""
+
+    def every_result():
         results = read_sink(site)
         return len(results) >= len(events) and results
 
     wait_for_events(job, len(events))
-    assert_same(by_key(job.until(published, "the sink had every result")), history)
-    assert_same(checkpointed(site, "ledger"), slates)
+    assert_same(by_key(job.until(every_result, "the sink had every result")), checksums(events))
+    assert_same(checkpointed(site, "ledger"), ledgers(events))
     assert counter(job) == len(events)
+
+
+def shuffled(events, delay):
+    """The events as they might arrive, if each is held up for less than `delay` ms."""
+    random = Random(delay).random
+    return sorted(events, key=lambda event: event["ts"] + delay * random())

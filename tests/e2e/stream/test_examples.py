@@ -8,7 +8,17 @@ from datetime import UTC, datetime
 import yaml
 
 from e2e.stream.client import Client
-from e2e.stream.jobs import by_key, holders, read_sink, wait_for_events, wait_until_ready
+from e2e.stream.jobs import (
+    by_key,
+    folder,
+    holders,
+    lines,
+    read_sink,
+    shuffled,
+    sink,
+    wait_for_events,
+    wait_until_ready,
+)
 from sites import REPO, example
 from sites.kubernetes import command
 
@@ -50,17 +60,36 @@ def test_check_ins_posted_with_curl_can_be_read_from_any_worker(site):
         assert visits == {"Flint & Co": initials["F"], "Millmart": initials["M"]}
 
 
-def test_hot_topics_are_reported_once_a_minute(site):
-    job, posted = start(site, example("hot-topics.yaml"), "posts"), generate("posts")
-    post_with_curl(job, "posts", posted)
-    mentions = Counter(
-        (post["text"].split("#")[1], datetime.fromtimestamp(post["ts"] // 60_000 * 60, UTC))
-        for post in sample("posts") + parse(posted)
-    )
-    hot = sorted(pair for pair, count in mentions.items() if count >= 20)
-    job.until(lambda: len(read_sink(site, "out/hot-topics")) >= len(hot) > 2, "all were reported")
-    reports = read_sink(site, "out/hot-topics")
-    assert sorted((r["key"], datetime.fromisoformat(r["value"]["minute"])) for r in reports) == hot
+def test_hot_topics_are_the_same_live_as_on_a_shuffled_backlog(site):
+    posted = parse(generate("posts"))
+    posts, mentions, hot = sample("posts") + posted, Counter(), []
+    for post in posts:
+        topic, minute = post["text"].split("#")[1], datetime.fromtimestamp(post["ts"] // 1000, UTC)
+        report = {"key": topic, "value": {"minute": f"{minute:%Y-%m-%dT%H:%MZ}"}}
+        mentions[str(report)] += 1
+        hot += [report | {"time": post["ts"]}] * (mentions[str(report)] == 20)
+    assert len(hot) > 2
+
+    def reports(path):
+        return sorted(read_sink(site, path), key=lambda report: report["time"])
+
+    live = example("hot-topics.yaml")
+    live["spec"]["checkpointInterval"] = "200ms"
+    job = start(site, live, "posts")
+    wait_for_events(job, len(sample("posts")))
+    for part in [posted[:100], posted[100:]]:
+        post_with_curl(job, "posts", lines(part))
+    job.until(lambda: len(reports("out/hot-topics")) >= len(hot), "all were reported")
+    assert reports("out/hot-topics") == hot
+
+    replay = example("hot-topics.yaml")
+    replay["metadata"]["name"] = "replay"
+    replay["spec"]["sources"] = [folder("history", time="ts"), folder("posts", time="ts")]
+    replay["spec"]["sinks"] = [sink("hot", "out/replay/")]
+    site.files.write("history/a", lines(shuffled(posts[::2], 30_000)))
+    site.files.write("posts/a", lines(shuffled(posts[1::2], 30_000)))
+    site.run(replay)
+    assert reports("out/replay") == hot
 
 
 def test_a_repost_passes_on_a_tenth_and_no_point_is_lost(site):
@@ -118,11 +147,11 @@ def test_the_rust_example_gives_a_result_for_each_check_in(local):
     assert {user: len(checksums) for user, checksums in results.items()} == users
 
 
-def test_every_stream_example_is_tested_here():
+def test_every_stream_example_is_tested():
     names = {
         file.name
         for file in REPO.glob("examples/**/*.yaml")
         if any(job["kind"] == "StreamJob" for job in yaml.safe_load_all(file.read_text()))
     }
-    tested = "checkins hot-topics reputation silent-devices stream"
+    tested = "bridge checkins hot-topics kafka reputation silent-devices stream"
     assert names == {f"{name}.yaml" for name in tested.split()}

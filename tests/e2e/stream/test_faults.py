@@ -12,6 +12,7 @@ from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM
 import pytest
 
 from e2e.stream.client import Client
+from e2e.stream.faults import Load, wait_for_new_epoch
 from e2e.stream.jobs import (
     POSTS,
     assert_ledgers,
@@ -32,21 +33,6 @@ from e2e.stream.jobs import (
     wait_until_ready,
 )
 from sites import wait_for
-
-
-class Load:
-    """Feeds a job a file at a time, slowly enough that a test can strike in the middle of each."""
-
-    def __init__(self, site, events, files):
-        self.site, self.events, self.size = site, checkins(events, events // 50), events // files
-        self.source = folder(follow=True, maxRate=self.size // 3)
-        self.fed = 0
-
-    def feed(self, job):
-        """Returns once a checkpoint holds some of the next file."""
-        before, self.fed = self.fed, self.fed + self.size
-        self.site.files.write(f"in/{before:07}.jsonl", lines(self.events[before : self.fed]))
-        wait_for_events(job, before + self.size // 10)
 
 
 class Poster:
@@ -101,13 +87,6 @@ def posting(job):
         running.result()
     client = Client(job)
     poster.counted += [event for event in poster.unknown if client.slate("ledger", event["user"])]
-
-
-def wait_for_new_epoch(job, epoch):
-    def has_committed():
-        return job.status()["checkpoint"]["epoch"] > epoch
-
-    job.until(has_committed, "a later epoch committed")
 
 
 @pytest.mark.parametrize(

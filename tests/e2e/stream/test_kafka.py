@@ -1,0 +1,342 @@
+"""Kafka sources and sinks, on the mock or on the broker that SLATEMILL_TEST_KAFKA names."""
+
+import json
+import os
+from collections import Counter, defaultdict
+from contextlib import closing
+from signal import SIGCONT, SIGSTOP
+
+import pytest
+import trustme
+
+from e2e.stream.brokers import Kafka, Mock
+from e2e.stream.faults import edit, end, kill
+from e2e.stream.jobs import (
+    START,
+    assert_ledgers,
+    assert_same,
+    checkins,
+    checkpointed,
+    checksums,
+    counter,
+    folder,
+    halted,
+    ledger_job,
+    lines,
+    read_sink,
+    shuffled,
+    sink,
+    step,
+    stream,
+    wait_for_events,
+    wait_until_ready,
+)
+from sites import example
+from sites.local import LocalSite
+
+CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
+COUNT = {"builtin": "count"}
+PASSWORD = "correct horse"
+
+
+def broker_for(site):
+    real = isinstance(site, LocalSite) and os.environ.get("SLATEMILL_TEST_KAFKA")
+    return closing(Kafka(real) if real else Mock(site))
+
+
+@pytest.fixture
+def kafka(local):
+    with broker_for(local) as broker:
+        yield broker
+
+
+@pytest.fixture
+def mock(local):
+    with closing(Mock(local)) as broker:
+        yield broker
+
+
+def records(events, partitions=1):
+    """A user's events share a partition, so their order is fixed."""
+    return [
+        {
+            "key": event["user"],
+            "value": json.dumps(event),
+            "timestamp": event["ts"],
+            "partition": int(event["user"][1:]) % partitions,
+        }
+        for event in events
+    ]
+
+
+def put_secret(site, name, keys):
+    if not isinstance(site, LocalSite):
+        return site.create("secrets", name, stringData=keys)
+    site.env["SLATEMILL_SECRETS"] = str(site.home / "secrets")
+    (site.home / "secrets" / name).mkdir(parents=True, exist_ok=True)
+    for key, value in keys.items():
+        (site.home / "staged").write_text(value)
+        (site.home / "staged").replace(site.home / "secrets" / name / key)
+    return None
+
+
+def guarded(mock):
+    """An address that asks for TLS, a client's certificate and SCRAM, and a Secret for it."""
+    authority = trustme.CA()
+    server, client = authority.issue_cert(mock.host), authority.issue_cert("job")
+    ca, pem = authority.cert_pem.bytes().decode(), server.private_key_and_cert_chain_pem
+    address = mock.listen(tls=pem.bytes().decode(), clientCa=ca, sasl=["ada", PASSWORD])
+    return address, {
+        "security.protocol": "SASL_SSL",
+        "sasl.mechanism": "SCRAM-SHA-512",
+        "sasl.username": "ada",
+        "sasl.password": f"{PASSWORD}\n",
+        "ca.crt": ca,
+        "tls.crt": client.cert_chain_pems[0].bytes().decode(),
+        "tls.key": client.private_key_pem.bytes().decode(),
+    }
+
+
+def assert_sent_at_least_once(kafka, topic, events):
+    """A replay sends results again, so it is the first copies that must be whole and in order."""
+    sent = defaultdict(dict)
+    for record in kafka.records(topic):
+        value = sent[record.key().decode()].setdefault(record.timestamp()[1], record.value())
+        assert value == record.value()
+    found = {
+        user: [json.loads(value) for value in copies.values()] for user, copies in sent.items()
+    }
+    assert_same(found, checksums(events))
+
+
+def test_each_record_counts_once_while_the_leader_dies_and_partitions_are_added(site):
+    events = checkins(12_000, 500)
+    newcomers = [event | {"user": f"v{event['user'][1:]}"} for event in checkins(2000)]
+    with broker_for(site) as kafka:
+        source, results, access = kafka.topic(3), kafka.topic(2), {}
+        if isinstance(kafka, Mock):
+            address, secret = guarded(kafka)
+            put_secret(site, "kafka", secret)
+            access = {"brokers": [address], "configSecret": "kafka"}
+        for n, codec in enumerate(CODECS):
+            part = records(events[n * 2400 :][:2400], 3)
+            kafka.produce(source, part, **{"compression.type": codec})
+        topic = {
+            "name": "in",
+            "kafka": kafka.at(source, group="watched", **access),
+            "maxRate": 2000,
+        }
+        sinks = [{"from": "ledger", "kafka": kafka.at(results, **access)}, sink("ledger")]
+        job = site.start(ledger_job("rust", topic, sinks=sinks))
+
+        job.until(lambda: counter(job) and job.status()["lagEvents"], "it had read a part")
+        kill(job)
+        wait_for_events(job, len(events))
+        kafka.grow(source, 5)
+        added = [r | {"partition": 3 + r["partition"]} for r in records(newcomers, 2)]
+        kafka.produce(source, added)
+
+        assert_ledgers(site, job, events + newcomers)
+        assert_sent_at_least_once(kafka, results, events + newcomers)
+        assert job.status()["lagEvents"] == 0
+        job.until(lambda: kafka.lag(source, "watched") == 0, "the group showed no lag")
+
+
+def test_sources_start_where_they_are_told_and_only_the_first_time(local, kafka):
+    topic, events = kafka.topic(2), checkins(300)
+    kafka.produce(topic, records(events[:200], 2))
+    starts = {"earliest": 0, "latest": 200, "2023-11-14T23:13:20.050+01:00": 50, START + 120: 120}
+    sources = [
+        {"name": f"from{first}", "kafka": kafka.at(topic, startFrom=start)}
+        for start, first in starts.items()
+    ]
+    steps = [step(f"count{first}", f"from{first}", update=COUNT) for first in starts.values()]
+    # With no checkpoint of events, `latest` must still mean what it meant before the kill.
+    job = local.start(stream(sources=sources, steps=steps, checkpointInterval="1h", workers=1))
+    wait_until_ready(job, 1)
+    job.close()
+    kafka.produce(topic, records(events[200:], 2))
+
+    job = local.start(stream(sources=sources, steps=steps))
+    wait_for_events(job, sum(300 - first for first in starts.values()))
+    end(local, job)
+    for first in starts.values():
+        assert checkpointed(local, f"count{first}") == Counter(e["user"] for e in events[first:])
+    assert kafka.lag(topic, "slatemill.default.job.from0") == 0
+
+
+def test_only_committed_transactions_count(local, kafka):
+    topic, events = kafka.topic(1), checkins(30)
+    for part, outcome in [
+        (events[:10], "commit"),
+        (events[10:20], "abort"),
+        (events[20:], "commit"),
+    ]:
+        kafka.produce(topic, records(part), outcome)
+    job = local.start(ledger_job("rust", {"name": "in", "kafka": kafka.at(topic, group="g")}))
+    assert_ledgers(local, job, events[:10] + events[20:])
+    job.until(lambda: kafka.lag(topic, "g") == 0, "the last marker was passed")
+
+
+def test_partitions_are_merged_in_time_order_and_an_empty_one_stops_counting(local, kafka):
+    topic, events = kafka.topic(3), checkins(4000)
+    # A whole partition is ahead of the other's first record by far more than maxDelay.
+    for partition in [0, 1]:
+        own = shuffled(events[partition::2], 50)
+        kafka.produce(topic, [record | {"partition": partition} for record in records(own)])
+    source = {"name": "in", "kafka": kafka.at(topic), "maxRate": 1500}
+    event_time = {"maxDelay": "50ms", "idleTimeout": "1s"}
+    job = local.start(ledger_job("rust", source, eventTime=event_time))
+    assert_ledgers(local, job, events)
+    assert counter(job, "lateEvents") == 0
+
+
+def counting(kafka, topic, name="in", state=None, **fields):
+    source = {"name": name, "kafka": kafka.at(topic, **fields)}
+    state = {"path": "state/", **(state or {})}
+    return stream(
+        sources=[source], steps=[step("count", name, update=COUNT)], state=state, workers=1
+    )
+
+
+def test_records_that_were_dropped_unread_halt_the_job_until_it_may_skip_them(local, kafka):
+    topic, events = kafka.topic(1), checkins(30)
+    kafka.produce(topic, records(events[:10]))
+    job = local.start(counting(kafka, topic))
+    wait_for_events(job, 10)
+    end(local, job)
+    for part in [events[10:20], events[20:]]:
+        kafka.produce(topic, records(part))
+    kafka.drop_before(topic, 0, 20)
+
+    message = halted(local, local.start(counting(kafka, topic)))
+    assert "partition 0 has dropped offsets 10 to 19" in message
+    assert "skipLost" in message
+    job = local.start(counting(kafka, topic, skipLost=True))
+    wait_for_events(job, 20)
+    assert "offsets 10 to 19" in job.events()
+
+    # Offsets mean nothing in another topic, and are state like any other.
+    other = kafka.topic(1)
+    kafka.produce(other, records(events[10:20]))
+    assert topic in halted(local, edit(local, job, counting(kafka, other)))
+    assert "state.drop" in halted(local, local.start(counting(kafka, other, "new")))
+    job = local.start(counting(kafka, other, "new", {"drop": ["in"]}))
+    wait_for_events(job, 30)
+    end(local, job)
+    assert checkpointed(local, "count") == Counter(event["user"] for event in events)
+
+
+def test_odd_records_are_events_or_dead_letters_named_by_their_offset(local, kafka):
+    topic = kafka.topic(1)
+    odd = [
+        ("a", '{\n "k": "x"\n}'),
+        ("a", None),
+        (None, '{"k": "y"}'),
+        ("a", "{"),
+        (b"\xff", b"\xfe"),
+    ]
+    kafka.produce(topic, [{"key": key, "value": value, "timestamp": START} for key, value in odd])
+    forms = {"own": {}, "field": {"key": "k"}, "text": {"format": "text"}}
+    sources = [{"name": name, "kafka": kafka.at(topic), **form} for name, form in forms.items()]
+    sinks = [sink(name, f"{name}/") for name in forms]
+    steps = [step("count", "own", update=COUNT)]
+    job = local.start(
+        stream(sources=sources, steps=steps, sinks=sinks, onError="deadLetter", workers=1)
+    )
+    wait_for_events(job, 14)
+    end(local, job)
+
+    def events(name):
+        assert {event["time"] for event in read_sink(local, name)} == {START}
+        return [(event["key"], event["value"]) for event in read_sink(local, name)]
+
+    assert events("own") == [("a", {"k": "x"}), ("a", None)]
+    assert events("field") == [("x", {"k": "x"}), ("y", {"k": "y"})]
+    assert events("text") == [(key or "", value) for key, value in odd[:4]]
+    letters = [letter["value"] for letter in read_sink(local, "state/dead-letters")]
+    bad = {"own": [2, 3, 4], "field": [3, 4], "text": [4]}
+    assert sorted((letter["step"], letter["origin"]) for letter in letters) == sorted(
+        (name, f"topic {topic} partition 0 offset {n}") for name in bad for n in bad[name]
+    )
+
+
+def stalls(job, cause):
+    job.until(
+        lambda: cause in (job.condition("Stalled") or {}).get("message", ""), f"it said {cause!r}"
+    )
+
+
+def test_a_wrong_secret_stalls_the_job_without_showing_its_values_until_it_is_mended(local, mock):
+    topic, (address, secret) = mock.topic(1), guarded(mock)
+    mock.produce(topic, records(checkins(10)))
+    stranger = trustme.CA().cert_pem.bytes().decode()
+    put_secret(local, "tls", secret | {"ca.crt": stranger})
+    job = local.start(counting(mock, topic, brokers=[address], configSecret="tls"))
+    stalls(job, "certificate verify failed")
+
+    plain = {
+        "security.protocol": "SASL_PLAINTEXT",
+        "sasl.mechanism": "PLAIN",
+        "sasl.username": "ada",
+    }
+    put_secret(local, "plain", plain | {"sasl.password": "wrong horse"})
+    address = mock.listen(sasl=["ada", PASSWORD])
+    job = edit(local, job, counting(mock, topic, brokers=[address], configSecret="plain"))
+    stalls(job, "SASL authentication error")
+    assert "horse" not in job.events() + str(job.status())
+    put_secret(local, "plain", {"sasl.password": PASSWORD})
+    wait_for_events(job, 10)
+
+
+def test_nothing_commits_while_a_sink_cannot_deliver(local, mock):
+    topic, events = mock.topic(2), checkins(200)
+    put_secret(local, "hasty", {"message.timeout.ms": "2000"})
+    sinks = [{"from": "ledger", "kafka": mock.at(topic, configSecret="hasty")}]
+    job = local.start(ledger_job("rust", folder(follow=True, time="ts"), sinks=sinks))
+    wait_until_ready(job)
+    mock.ask("cut", True)
+    local.files.write("in/a", lines(events))
+    stalls(job, f"no answer from {mock.address}")
+    assert counter(job) == 0
+    mock.ask("cut", False)
+    wait_for_events(job, len(events))
+    assert_sent_at_least_once(mock, topic, events)
+
+
+def test_a_source_waits_for_brokers_that_are_away_but_not_for_a_recreated_topic(local, mock):
+    topic, events = mock.topic(1), checkins(100)
+    mock.produce(topic, records(events[:10]))
+    job = local.start(counting(mock, topic))
+    wait_for_events(job, 10)
+    mock.ask("cut", True)
+    mock.produce(topic, records(events[10:20]))
+    stalls(job, f"no answer from {mock.address}")
+    mock.ask("cut", False)
+    wait_for_events(job, 20)
+
+    # The job looks away meanwhile, so it never sees the new topic shorter than the old.
+    [worker] = job.workers()
+    job.signal(worker, SIGSTOP)
+    mock.delete(topic)
+    mock.create(topic, 1)
+    mock.produce(topic, records(events[20:]))
+    job.signal(worker, SIGCONT)
+    assert "recreated" in halted(local, job)
+    assert checkpointed(local, "count") == Counter(event["user"] for event in events[:20])
+
+
+def test_the_kafka_example_writes_each_venues_takings(local, kafka):
+    manifest, source, results = example("kafka.yaml"), kafka.topic(), kafka.topic()
+    manifest["spec"]["sources"][0]["kafka"] |= kafka.at(source)
+    manifest["spec"]["sinks"][0]["kafka"] |= kafka.at(results)
+    manifest["spec"]["checkpointInterval"] = "200ms"
+    events, takings = (
+        [event | {"venue": f"v{event['ts'] % 7}"} for event in checkins(500)],
+        Counter(),
+    )
+    kafka.produce(source, records(events, 3))
+    wait_for_events(local.start(manifest), len(events))
+    for event in events:
+        takings[event["venue"]] += event["amount"]
+    assert {r.key().decode(): json.loads(r.value()) for r in kafka.records(results)} == takings
