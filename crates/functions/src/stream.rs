@@ -142,12 +142,20 @@ impl Supervisor {
 }
 
 impl BatchMap for Supervisor {
+    fn load(&mut self) -> Result<(), Halt> {
+        self.start().map(|session| self.session = Some(session))
+    }
+
     fn map(&mut self, events: &[Event], out: &mut Effects) -> Result<(), Halt> {
         self.run(Batch { events, state: None, out })
     }
 }
 
 impl BatchUpdate for Supervisor {
+    fn load(&mut self) -> Result<(), Halt> {
+        BatchMap::load(self)
+    }
+
     fn update(
         &mut self,
         events: &[Event],

@@ -60,12 +60,20 @@ impl<F: ?Sized> Witnessed<F> {
 }
 
 impl BatchMap for Witnessed<dyn BatchMap> {
+    fn load(&mut self) -> Result<(), Halt> {
+        self.1.load()
+    }
+
     fn map(&mut self, events: &[Event], out: &mut Effects) -> Result<(), Halt> {
         self.call(events.len(), out, |function, out| function.map(events, out))
     }
 }
 
 impl BatchUpdate for Witnessed<dyn BatchUpdate> {
+    fn load(&mut self) -> Result<(), Halt> {
+        self.1.load()
+    }
+
     fn update(
         &mut self,
         events: &[Event],

@@ -154,7 +154,7 @@ async fn start(
     inboxes: &mut Inboxes,
 ) -> Result {
     let (plan, found) = (context.plan.clone()?, committer.last().id);
-    committer.prepare(&plan, &context.settings.scratch).await?;
+    committer.prepare(&plan, context).await?;
     if plan.spec.delivery == Delivery::AtMostOnce {
         let mut survivors = Vec::new();
         for _ in team.members() {

@@ -144,6 +144,12 @@ impl Plan {
         updaters.chain(ledgers).chain(held).collect()
     }
 
+    /// Whether `layout` has a table that the job does not.
+    pub fn drops_any(&self, layout: &slatemill_slates::Layout) -> bool {
+        let tables = self.tables();
+        layout.steps().any(|stored| tables.iter().all(|table| table.name != stored))
+    }
+
     pub fn updaters(&self) -> impl Iterator<Item = (usize, &Step)> {
         self.spec.steps.iter().enumerate().filter(|(_, step)| step.update.is_some())
     }

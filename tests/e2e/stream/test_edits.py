@@ -165,3 +165,16 @@ def test_a_job_is_recovered_from_a_copy_of_the_bucket_alone(cluster, api, s3):
         assert other.files.names("state") == []
         assert other.files.names("out") == results
     assert cluster.files.names("state/commits")
+
+
+def test_an_edit_whose_function_cannot_load_neither_seeds_nor_drops(local):
+    add(local, 1)
+    local.run(counting("count"))
+    local.files.write("seed/part-00000", "a\t5\n")
+    local.files.write("seed/_SUCCESS", "")
+    bad = counting("new", drop=["count"])
+    bad["spec"]["steps"][0] |= {"update": {"python": "nope:f"}, "initialSlates": "seed/"}
+    assert "nope" in halted(local, local.start(bad))
+    add(local, 2)
+    local.run(counting("count"))
+    assert checkpointed(local, "count") == {"a": 2}

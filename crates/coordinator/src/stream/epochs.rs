@@ -115,6 +115,9 @@ impl StreamCoordinator {
     }
 
     pub(super) fn end_epoch(&mut self) {
+        if self.is_live() {
+            self.last_end = self.now;
+        }
         self.status.leases.clear();
         self.draining_since = None;
         self.flowing_since = None;
@@ -193,8 +196,16 @@ impl StreamCoordinator {
         let spare =
             self.roster.available(self.status.worker_generation).filter(|(w, _)| !self.holds_lease(w));
         let since: Vec<_> = spare.map(|(_, since)| since).collect();
-        let first = *since.iter().min()?;
-        let gathered = if since.len() >= vacancies { first } else { later(first, GATHERING) };
+        let (first, last) = (*since.iter().min()?, *since.iter().max()?);
+        let gathered = match () {
+            () if since.len() >= vacancies => first,
+            () if self.is_live() => later(first, GATHERING),
+            // An epoch that began without the last one's members would only drain again as they came back.
+            () if self.roster.expects_back(self.status.worker_generation) => {
+                later(self.last_end, self.lease_duration())
+            }
+            () => later(last.max(self.last_end), GATHERING),
+        };
         Some(gathered.max(self.health.retry_at()))
     }
 

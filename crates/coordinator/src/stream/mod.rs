@@ -41,6 +41,8 @@ pub struct StreamCoordinator {
     balance: Balance,
     /// How a worker crashed before its first report, until another has made one.
     false_start: Option<Cause>,
+    /// When an epoch last ended.
+    last_end: Timestamp,
     /// When the live epoch was told to drain.
     draining_since: Option<Timestamp>,
     /// Since when the live epoch's leader has said that events flow.
@@ -85,6 +87,7 @@ impl Coordinator for StreamCoordinator {
             health,
             balance: Balance::default(),
             false_start: None,
+            last_end: now,
             draining_since: None,
             flowing_since: ready.then_some(now),
             rate_expiry: later(now, rate_lifetime(&job.spec)),

@@ -34,6 +34,11 @@ impl Entry {
     fn new(now: Timestamp) -> Self {
         Self { heard: now, report: None, ticket: None, idle_since: None, dismissed: false }
     }
+
+    fn may_join(&self, generation: i64) -> bool {
+        !self.dismissed
+            && self.report.as_ref().is_some_and(|report| !report.leaving && report.generation >= generation)
+    }
 }
 
 impl Roster {
@@ -80,13 +85,16 @@ impl Roster {
     /// answered when the last epoch ended, and not followed by another, is a dead worker's.
     pub fn available(&self, generation: i64) -> impl Iterator<Item = (&WorkerId, Timestamp)> {
         self.workers.iter().filter_map(move |(worker, entry)| {
-            let report = entry.report.as_ref()?;
-            let fit = entry.ticket.is_some()
-                && !entry.dismissed
-                && !report.leaving
-                && report.generation >= generation;
+            let fit = entry.ticket.is_some() && entry.may_join(generation);
             Some((worker, entry.idle_since.filter(|_| fit)?))
         })
+    }
+
+    /// Whether a worker that has reported the end of its epoch has yet to say that it can join the next.
+    pub fn expects_back(&self, generation: i64) -> bool {
+        let mut reports =
+            self.workers.values().filter(|entry| entry.may_join(generation)).flat_map(|entry| &entry.report);
+        reports.any(|report| matches!(report.activity, Activity::Ended(_)))
     }
 
     pub fn take_ticket(&mut self, worker: &WorkerId) -> Option<Ticket> {

@@ -199,6 +199,25 @@ fn survivors_take_over_a_second_after_a_kill_and_share_with_the_replacement() {
 }
 
 #[test]
+fn a_worker_that_has_waited_out_a_slow_drain_does_not_begin_without_the_others() {
+    for drains in [true, false] {
+        let mut world = World::with(&["a"]);
+        world.edit(|job| job.spec.common.workers = 2);
+        world.start("b");
+        world.pass(if drains { 3000 } else { 24_999 });
+        world.frozen.push("a");
+        if drains {
+            world.end("a", Ending::Drained);
+        }
+        world.pass(if drains { 5000 } else { 900 });
+        assert!(world.leases().is_empty());
+        world.frozen.clear();
+        world.report("a", |_| {});
+        assert_eq!(world.leases(), ["2 a 0-127", "2 b 128-255"]);
+    }
+}
+
+#[test]
 fn a_silent_leader_is_replaced_and_its_late_commit_is_refused() {
     let mut world = World::with(&["a", "b"]);
     world.frozen.push("a");

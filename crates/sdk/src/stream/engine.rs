@@ -30,12 +30,22 @@ pub enum Halt {
 
 /// A map, called on many events.
 pub trait BatchMap: Send {
+    /// Loads the function now, which otherwise waits for the first call.
+    fn load(&mut self) -> Result<(), Halt> {
+        Ok(())
+    }
+
     /// Maps `events` in order. Those that fail are listed in `out`.
     fn map(&mut self, events: &[Event], out: &mut Effects) -> Result<(), Halt>;
 }
 
 /// An updater, called on many events.
 pub trait BatchUpdate: Send {
+    /// Loads the function now, which otherwise waits for the first call.
+    fn load(&mut self) -> Result<(), Halt> {
+        Ok(())
+    }
+
     /// Applies each `events[i]`, in order, to the slate `slate_of[i]`, unless `slates` puts it off. Those that
     /// fail are listed in `out`.
     fn update(

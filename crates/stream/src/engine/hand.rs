@@ -5,11 +5,12 @@ use std::time::Instant;
 use slatemill_crds::stream::{Late, OnError};
 use slatemill_functions::Functions;
 use slatemill_runs::Sorter;
-use slatemill_sdk::stream::engine::{self, BatchMap, BatchUpdate, Effects, Halt, OnFailure, Slates};
+use slatemill_sdk::stream::engine::{self, Effects, OnFailure, Slates};
 use slatemill_sdk::stream::{Event, Json};
 use slatemill_slates::Lane;
 
 use super::Bench;
+use super::function::Function;
 use super::letters::Culprit;
 use super::meter::Meter;
 use super::overflow::SentAhead;
@@ -57,25 +58,12 @@ struct Runner {
     effects: Effects,
 }
 
-enum Function {
-    Map(Box<dyn BatchMap>),
-    Update(Box<dyn BatchUpdate>),
-}
-
 impl Hand {
     pub fn new(index: usize, plan: &Plan, team: &Team, functions: &Functions) -> Result<Self> {
         let on_failure = if plan.spec.on_error == OnError::Stop { OnFailure::Stop } else { OnFailure::Skip };
         let mut steps = Vec::new();
         for (step, streams) in plan.spec.steps.iter().zip(&plan.graph.steps) {
-            let functions = functions.of_step(&step.name);
-            let function = match (&step.update, &step.map) {
-                (Some(update), _) => functions.stream_update(update, &team.cancel).map(Function::Update),
-                (None, map) => {
-                    functions.stream_map(&map.clone().unwrap_or_default(), &team.cancel).map(Function::Map)
-                }
-            };
-            let function =
-                function.map_err(|error| Fault::halt(&step.name, Halt::Broken(error.to_string())))?;
+            let function = Function::new(step, functions, &team.cancel)?;
             let read = streams.outputs.iter().map(|id| !plan.graph.stream(*id).readers.is_empty()).collect();
             let effects = Effects::new(engine::Step { outputs: step.outputs.clone(), read, on_failure });
             steps.push(Some(Runner { function, effects }));

@@ -1,6 +1,7 @@
 //! Carries out ticks on one member's threads.
 
 mod bench;
+mod function;
 mod hand;
 mod hold;
 mod letters;
@@ -25,6 +26,7 @@ use slatemill_functions::Functions;
 use slatemill_protocol::stream::{CheckpointId, Ending};
 
 pub use self::bench::Bench;
+pub use self::function::Function;
 use self::hand::{Hand, Task};
 pub use self::overflow::Overflow;
 pub use self::record::Record;

@@ -8,7 +8,7 @@ use super::Engine;
 use super::share::{Output, Share};
 use crate::fault::Result;
 use crate::state::{Part, Progress};
-use crate::tick::{Action, Clock, Entry, Tick};
+use crate::tick::{Action, Clock, Entry, News, Tick};
 
 /// How far the job had come, as far as one member knows. It learns of a tick before it applies any of it, so the
 /// furthest trail covers all that any survivor has applied.
@@ -21,6 +21,8 @@ pub struct Trail {
     pub progress: Progress,
     /// How many lines that tick has, unless it has ended.
     pub in_flight: u64,
+    /// How many lines of a post are taken, and in no tick yet.
+    pub unfinished: u64,
     /// What the sources' ledgers gained before the last freeze, and since. All before that is committed.
     pub entries: [Vec<Entry>; 2],
     /// Timers and held events up to this time may have gone off.
@@ -39,12 +41,13 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn open(&mut self, tick: &mut Tick) {
-        let (trail, (progress, entries)) =
+        let (trail, News { progress, entries, unfinished }) =
             (&mut self.trail, tick.sources.take().map(|news| *news).unwrap_or_default());
         trail.in_flight = tick.pieces.first().map_or(0, |first| progress.lines + 1 - first.position.0);
         let limits = tick.release.iter().flat_map(|release| release.limits.iter().flatten().copied());
         trail.spent = trail.spent.max(limits.chain(tick.timers.then_some(tick.clock.wall)).max());
         (trail.strides, trail.clock, trail.progress) = (trail.strides + 1, tick.clock, progress);
+        trail.unfinished = unfinished;
         trail.entries[1].extend(entries);
         self.changed |= !tick.pieces.is_empty() || tick.timers || tick.release.is_some();
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use slatemill_input::{FileReader, Piece, Position, Reading, Split, SplitReader};
+use slatemill_protocol::stream::Ending;
 use slatemill_store::{Error, Location, Object, Stores};
 
 use super::feed::{Block, Item, ledger_entry};
@@ -39,8 +40,11 @@ pub struct Reader {
 impl Reader {
     pub fn run(self, bookmark: Option<Bookmark>) {
         let read = catch_unwind(AssertUnwindSafe(|| self.read_source(bookmark)));
-        if let Err(fault) = read.map_err(Fault::panic).flatten() {
-            self.team.end(fault.0);
+        // When the leader has stopped listening, the reason is the leader's to give.
+        if let Err(Fault(ending)) = read.map_err(Fault::panic).flatten()
+            && ending != Ending::Revoked
+        {
+            self.team.end(ending);
         }
     }
 
@@ -52,11 +56,14 @@ impl Reader {
         let local = input.folder.as_path().is_some();
         // `known` saves asking the ledger at every poll, and covers files that are read but not yet in it.
         let (mut known, mut listed_before) = (Versions::new(), Versions::new());
-        let mut was_behind = true;
+        let (mut was_behind, mut took_before) = (true, Duration::ZERO);
         loop {
             let began = Instant::now();
             let mut files = self.stores.block_on(input.pattern.list(&self.stores))?.files;
-            let pause = (began.elapsed() * PAUSE_PER_LISTING).min(LONGEST_POLL);
+            // One long listing may only have waited out the store.
+            let took = began.elapsed();
+            let pause =
+                (took.min(std::mem::replace(&mut took_before, took)) * PAUSE_PER_LISTING).min(LONGEST_POLL);
             if files.is_empty()
                 && !spec.follow
                 && bookmark.is_none()

@@ -7,7 +7,7 @@ use slatemill_store::Stores;
 
 use super::cut::Cut;
 use super::supply::Supply;
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::plan::Plan;
 use crate::shelf::Shelf;
 use crate::state::{Manifest, Progress};
@@ -32,6 +32,8 @@ pub struct Intake {
     pub draining: bool,
     /// The rest of a post that is larger than a tick. A post counts whole or not at all, so no freeze comes before it.
     unfinished: Option<Lines>,
+    /// A source has failed after others had given lines, which count as read and so must have their tick first.
+    failure: Option<Fault>,
 }
 
 struct Source {
@@ -65,6 +67,7 @@ impl Intake {
             turn: 0,
             draining: false,
             unfinished: None,
+            failure: None,
         })
     }
 
@@ -76,6 +79,10 @@ impl Intake {
         Some(lines)
     }
 
+    pub fn unfinished_lines(&self) -> u64 {
+        self.unfinished.as_ref().map_or(0, |post| post.count)
+    }
+
     /// The lines of a tick before the checkpoint `number`. A source whose name `must_wait` is passed over.
     ///
     /// Posts come first, because someone waits for them. Then files and topics share what is left, taking turns to lead.
@@ -85,6 +92,7 @@ impl Intake {
         number: u64,
         must_wait: impl Fn(&str) -> bool,
     ) -> Result<Vec<Lines>> {
+        self.failure.take().map_or(Ok(()), Err)?;
         let (budget, now) = (pacer.budget(), self.started.elapsed());
         let (mut input, mut room) = (Vec::new(), budget);
         self.asked = now;
@@ -103,10 +111,18 @@ impl Intake {
             room = room.max(budget / 8);
             while room > 0 && taken < allowance && self.unfinished.is_none() {
                 let lines = match feed {
-                    Some(feed) => feed.take(room, allowance - taken, pacer)?,
-                    None => self.team.posts.admit(&self.team, &self.shelf, index, number, pacer)?,
+                    Some(feed) => feed.take(room, allowance - taken, pacer),
+                    None => self.team.posts.admit(&self.team, &self.shelf, index, number, pacer),
                 };
-                let Some(mut lines) = lines else { break };
+                let mut lines = match lines {
+                    Ok(Some(lines)) => lines,
+                    Ok(None) => break,
+                    Err(fault) if input.is_empty() => return Err(fault),
+                    Err(fault) => {
+                        self.failure = Some(fault);
+                        return Ok(input);
+                    }
+                };
                 taken += lines.count;
                 if feed.is_none() && lines.text.len() > room {
                     let first = lines.take(room, u64::MAX);

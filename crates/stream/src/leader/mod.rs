@@ -36,7 +36,7 @@ use crate::shelf::Shelf;
 use crate::state::{Manifest, Progress};
 use crate::team::Team;
 use crate::tick::{
-    Backlog, Clock, Freeze, Lines, Message, Pacer, Piece, Pulse, Release, Tick, Timeline, deal,
+    Backlog, Clock, Freeze, Lines, Message, News, Pacer, Piece, Pulse, Release, Tick, Timeline, deal,
 };
 
 /// Each becomes an Event, so a checkpoint carries only so many of a kind.
@@ -83,8 +83,7 @@ impl Leader {
         let mut pacer =
             Pacer::new(plan.spec.checkpoint_interval.0, team.threads.iter().sum::<u32>() as usize);
         // What an edit has dropped is gone with the next checkpoint, even if no event comes.
-        let tables = plan.tables();
-        if last.layout.steps().any(|stored| tables.iter().all(|table| table.name != stored)) {
+        if plan.drops_any(&last.layout) {
             pacer.touch();
         }
         Ok(Self {
@@ -227,8 +226,9 @@ impl Leader {
             watermark.stamp(&self.plan, &mut pieces, clock.wall, self.intake.started.elapsed());
         }
         let entries = std::mem::take(&mut *self.shelf.journal.lock());
-        let sources =
-            (self.plan.spec.delivery == Delivery::AtMostOnce).then(|| Box::new((self.progress(), entries)));
+        let sources = (self.plan.spec.delivery == Delivery::AtMostOnce).then(|| {
+            Box::new(News { progress: self.progress(), entries, unfinished: self.intake.unfinished_lines() })
+        });
         let tick = Tick { clock, timers, release, sources, pieces: Vec::new() };
         for member in self.team.members().rev() {
             let share = |piece: &Piece| Piece {

@@ -1,5 +1,6 @@
 //! Makes the checkpoint that an epoch starts from: the job's own, or another's, with all that the spec adds to it.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use slatemill_store::{Error, Location, Object, Stores};
 
 use super::committer::Committer;
 use super::seed::Seeding;
+use crate::engine::Function;
+use crate::epoch::Context;
 use crate::fault::{Fault, Result};
 use crate::kafka;
 use crate::plan::Plan;
@@ -21,7 +24,7 @@ const COPIES_AT_ONCE: usize = 4;
 
 impl<L: Link> Committer<L> {
     /// A job with no checkpoint of its own takes over the newest under its path, or else the one in `restoreFrom`.
-    pub async fn prepare(&mut self, plan: &Arc<Plan>, scratch: &Path) -> Result {
+    pub async fn prepare(&mut self, plan: &Arc<Plan>, context: &Context) -> Result {
         let newest = StateFolder::newest(&self.stores, self.state.path()).await?;
         match (self.last.id.number > 0, newest) {
             // To go on would repeat what that job has done, in a history that no reader would find.
@@ -51,9 +54,19 @@ impl<L: Link> Committer<L> {
             }
         }
         self.last.shards = plan.spec.shards;
-        let mut next =
-            Manifest { offsets: kafka::positions(plan, &self.last.offsets).await?, ..self.last.clone() };
-        self.seed(plan, scratch, &mut next).await?;
+        let mut next = self.last.clone();
+        // Those of a dropped source stay until events have flowed, as its other state does.
+        next.offsets.extend(kafka::positions(plan, &self.last.offsets).await?);
+        self.seed(plan, &context.settings.scratch, &mut next).await?;
+        // An edit that cannot run must leave no mark on the state, or it could not simply be taken back.
+        if next != self.last || plan.drops_any(&next.layout) {
+            let (plan, functions, cancel) =
+                (plan.clone(), context.functions.clone(), self.team.cancel.clone());
+            let trying = move || {
+                plan.spec.steps.iter().try_for_each(|step| Function::try_out(step, &functions, &cancel))
+            };
+            tokio::task::spawn_blocking(trying).await.map_err(Fault::passing)??;
+        }
         if next == self.last { Ok(()) } else { self.commit_at_rest(plan, next).await }
     }
 
@@ -66,8 +79,14 @@ impl<L: Link> Committer<L> {
         });
         self.warnings = found.publish_sinks(&self.stores).await?;
         check_fit(&found, plan)?;
+        // A job that is running soon deletes its small runs, so those come first. An epoch that was too late for one has
+        // still copied the large ones, which last.
+        let copied = self.stores.list(self.state.own()).await?;
+        let copied: HashSet<_> = copied.iter().map(|object| (object.location.name(), object.size)).collect();
+        let mut runs = Vec::from_iter(found.layout.objects().filter(|run| !copied.contains(run)));
+        runs.sort_by_key(|(_, size)| *size);
         let mut copies = Vec::new();
-        for (name, size) in found.layout.objects() {
+        for (name, size) in runs {
             let from = Object::unpinned(earlier.own().join(name)?, size);
             copies.push(copy(self.stores.clone(), from, self.state.own().join(name)?));
         }
@@ -78,8 +97,11 @@ impl<L: Link> Committer<L> {
     /// Adds the `initialSlates` of each step that has no state, and has not had them before.
     async fn seed(&self, plan: &Arc<Plan>, scratch: &Path, next: &mut Manifest) -> Result {
         for (index, step) in plan.updaters() {
-            let is_new = !next.layout.holds(&step.name) && !next.seeded.contains(&step.name);
-            let Some(folder) = plan.seeds[index].clone().filter(|_| is_new) else { continue };
+            let Some(folder) = plan.seeds[index].clone() else { continue };
+            // One that has slates is marked too, or it would be seeded once they had all gone.
+            if !next.seeded.insert(step.name.clone()) || next.layout.holds(&step.name) {
+                continue;
+            }
             let seeding = Seeding {
                 plan: plan.clone(),
                 stores: self.stores.clone(),
@@ -92,7 +114,6 @@ impl<L: Link> Committer<L> {
             let stored = tokio::task::spawn_blocking(move || seeding.store(name, &scratch, now));
             next.layout =
                 Layout::join([std::mem::take(&mut next.layout), stored.await.map_err(Fault::passing)??]);
-            next.seeded.insert(step.name.clone());
         }
         Ok(())
     }

@@ -31,11 +31,15 @@ impl<L: Link> Committer<L> {
         let lost: Shards = (0..plan.spec.shards).filter(|shard| !kept.contains(*shard)).collect();
 
         let taken = trail.progress.lines.saturating_sub(last.lines);
-        let at_risk = if lost.is_empty() && plan.spec.event_time.is_none() {
+        // What a Kafka sink had queued went with its producer.
+        let queues =
+            plan.spec.event_time.is_some() || plan.spec.sinks.iter().any(|sink| sink.kafka.is_some());
+        let begun = if lost.is_empty() && !queues {
             trail.in_flight
         } else {
             taken + last.held.values().sum::<u64>()
         };
+        let at_risk = begun + trail.unfinished;
         let mut tally = Tally::default();
         tally.count([(EVENTS.into(), taken as i64), (LOST_EVENTS.into(), at_risk as i64)]);
         let mut cut = Cut::new(id, trail.clock, None, trail.progress.clone());

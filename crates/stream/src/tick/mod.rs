@@ -50,8 +50,8 @@ pub struct Tick {
     pub timers: bool,
     /// Under `eventTime`, what may leave the updaters' holds.
     pub release: Option<Release>,
-    /// Under `atMostOnce`, where the sources stand after this tick, and what their ledgers have gained with it.
-    pub sources: Option<Box<(Progress, Vec<Entry>)>>,
+    /// Present under `atMostOnce`.
+    pub sources: Option<Box<News>>,
     /// All of the tick's lines in order, so that any member can say where an event came from. Only the receiver's own
     /// pieces have their text.
     pub pieces: Vec<Piece>,
@@ -63,6 +63,17 @@ pub struct Release {
     pub limits: Vec<Option<i64>>,
     /// Once every source has ended, the latest time that they gave.
     pub end: Option<i64>,
+}
+
+/// What a tick has done to the sources.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct News {
+    /// Where they stand after it.
+    pub progress: Progress,
+    /// What their ledgers have gained.
+    pub entries: Vec<Entry>,
+    /// How many lines of a post that it has begun are left for later ticks.
+    pub unfinished: u64,
 }
 
 /// What a source's ledger keeps of a file or an idempotency key.
