@@ -32,8 +32,10 @@ install_build_libraries() {
 
 install_programs() {
   conda_install tools kubernetes-client=1.34.3 kubernetes-helm=4.2.0 minio-server=2025.01.20.14.49.07 \
-    minio-client=2025.08.13.08.35.41 shellcheck=0.11.0 actionlint=1.7.12
+    minio-client=2025.08.13.08.35.41 shellcheck=0.11.0 actionlint=1.7.12 prometheus=2.34.0
 }
+
+install_browser() { has chromium || apt_install chromium; }
 
 install_python_packages() {
   local venv=$CACHE/venv wanted=$REPO/tests/requirements.txt
