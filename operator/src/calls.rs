@@ -47,7 +47,20 @@ pub async fn delete<R: Resource + Clone + DeserializeOwned + std::fmt::Debug>(
     api: &Api<R>,
     object: &R,
 ) -> kube::Result<()> {
-    let preconditions = Some(Preconditions { uid: object.uid(), resource_version: None });
+    delete_if(api, object, None).await
+}
+
+/// Deletes a job unless it has changed, as by an edit or a later leader's claim. The watch then brings the change.
+pub async fn delete_unchanged<J: Job>(context: &Context, job: &J) -> kube::Result<()> {
+    delete_if(&api(context, job), job, job.resource_version()).await
+}
+
+async fn delete_if<R: Resource + Clone + DeserializeOwned + std::fmt::Debug>(
+    api: &Api<R>,
+    object: &R,
+    resource_version: Option<String>,
+) -> kube::Result<()> {
+    let preconditions = Some(Preconditions { uid: object.uid(), resource_version });
     match call(api.delete(&object.name_any(), &DeleteParams { preconditions, ..DeleteParams::background() }))
         .await
     {

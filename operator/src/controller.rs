@@ -12,7 +12,7 @@ use slatemill_coordinator::{Cause, JOB_UID_LABEL, Severity, Surroundings};
 use slatemill_crds::Job;
 use tokio::sync::{Notify, watch};
 
-use crate::calls::{CLEAN_UP, api, call, delete, is_owned, set_finalizer};
+use crate::calls::{CLEAN_UP, api, call, delete, delete_unchanged, is_owned, set_finalizer};
 use crate::context::Context;
 use crate::events::Events;
 use crate::fleet::Fleet;
@@ -141,8 +141,8 @@ impl<K: Kind> Controller<K> {
         if now < expiry {
             return Ok(Some(expiry.duration_since(now).unsigned_abs().min(Duration::from_secs(3600))));
         }
-        if !self.context.directory.is_awaited(&self.uid) && self.context.owns(&self.job).await? {
-            delete(&api::<K::Job>(&self.context, &self.job), &self.job).await?;
+        if !self.context.directory.is_awaited(&self.uid) {
+            delete_unchanged(&self.context, &self.job).await?;
         }
         Ok(None)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use k8s_openapi::DeepMerge;
-use k8s_openapi::api::core::v1::{Pod, PodSpec, Service};
+use k8s_openapi::api::core::v1::{ContainerPort, Pod, PodSpec, Service};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
@@ -41,6 +41,9 @@ pub fn worker<J: Job>(job: &J, needs: &Needs, config: &Config) -> Result<Pod, Ca
     spec.merge_from(template.spec.unwrap_or_default());
     // A worker's name stands for one process, so a container is never started twice.
     spec.restart_policy = Some("Never".into());
+    if let Some(port) = config.observe.worker_port() {
+        offer_port(&mut spec, typed(port)?);
+    }
 
     let (theirs, mut metadata) = (template.metadata.unwrap_or_default(), owned_by(job));
     metadata.generate_name = Some(format!("{}-", label_value(&job.name_any(), 57)));
@@ -54,6 +57,18 @@ pub fn worker<J: Job>(job: &J, needs: &Needs, config: &Config) -> Result<Pod, Ca
         pod.metadata.owner_references = None;
     }
     Ok(pod)
+}
+
+/// Declares a port that the worker can do without, unless that could keep the pod from running. On the host's network
+/// a declared port allows one pod to a node.
+fn offer_port(spec: &mut PodSpec, port: ContainerPort) {
+    let mut declared = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
+    let is_taken =
+        declared.any(|other| other.name == port.name || other.container_port == port.container_port);
+    let worker = spec.containers.iter_mut().find(|container| container.name == CONTAINER);
+    if let Some(worker) = worker.filter(|_| !is_taken && spec.host_network != Some(true)) {
+        worker.ports.get_or_insert_default().push(port);
+    }
 }
 
 /// Asks the scheduler to keep a pod off `nodes` if it can.
@@ -142,7 +157,7 @@ fn base<J: Job>(job: &J, needs: &Needs, config: &Config) -> Result<Value, Cause>
         worker["readinessProbe"] =
             json!({"httpGet": {"path": "/healthz", "port": Http::PORT}, "periodSeconds": 1});
     }
-    worker["ports"] = ports.into_iter().chain(config.observe.worker_port()).collect();
+    worker["ports"] = ports.into_iter().collect();
     let mut installers = Vec::new();
     let brings_its_own = job.functions().iter().any(|(_, function)| matches!(function.form(), Form::Rust(_)));
     if spec.image.is_some() && !brings_its_own {

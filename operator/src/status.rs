@@ -36,13 +36,12 @@ impl<J: Job> ApiStore<J> {
         Ok((store, job))
     }
 
-    /// Puts this term into the stored status. A new job gets it with its first save, and one that is over and done
-    /// with needs no owner.
+    /// Puts this term into the stored status. A new job gets it with its first save.
     async fn stamp(&mut self) -> Result<(), Gone> {
         while let Some(status) = self.last.status().cloned() {
-            let is_over = status.as_ref().is_finished() && self.last.finalizers().is_empty();
-            let is_ours = status.as_ref().term == self.context.term;
-            if is_over || is_ours || matches!(self.write(&status).await?, Saved::Stored) {
+            if status.as_ref().term == self.context.term
+                || matches!(self.write(&status).await?, Saved::Stored)
+            {
                 break;
             }
         }

@@ -29,7 +29,7 @@ fn built(name: &str, mut spec: Value) -> Value {
     }
     let job: MapReduceJob =
         serde_json::from_value(json!({"metadata": {"name": name, "uid": "u"}, "spec": spec})).unwrap();
-    let flags = "operator --pod-name=op --replicas=op --url=http://op --worker-image=stock --storage-bucket=b --storage-credentials-secret=keys";
+    let flags = "operator --pod-name=op --replicas=op --url=http://op --worker-metrics-port=9737 --worker-image=stock --storage-bucket=b --storage-credentials-secret=keys";
     json!(crate::pod::worker(&job, &Needs::default(), &Config::parse_from(flags.split(' '))).unwrap())
 }
 
@@ -73,6 +73,17 @@ fn the_worker_is_copied_into_an_image_unless_the_image_brings_its_own() {
     assert_eq!(installers(json!({})), 0);
     assert_eq!(installers(json!({"image": "mine"})), 1);
     assert_eq!(installers(json!({"image": "mine", "map": {"rust": "split"}})), 0);
+}
+
+#[test]
+fn the_metrics_port_is_declared_only_where_it_cannot_keep_a_pod_from_running() {
+    let ports = |spec: Value| {
+        built("job", json!({"podTemplate": {"spec": spec}}))["spec"]["containers"][0]["ports"].clone()
+    };
+    let own = json!([{"name": "metrics", "containerPort": 8000}]);
+    assert_eq!(ports(json!({})), json!([{"name": "metrics", "containerPort": 9737}]));
+    assert_eq!(ports(json!({"hostNetwork": true})), json!([]));
+    assert_eq!(ports(json!({"containers": [{"name": "worker", "ports": own}]})), own);
 }
 
 #[test]

@@ -52,7 +52,8 @@ securityContext:
 
 {{/* The namespaces that are known to run jobs, as JSON. */}}
 {{- define "slatemill.jobNamespaces" -}}
-{{ .Values.watchNamespaces | default .Values.jobNamespaces | default list | uniq | toJson }}
+{{- include "slatemill.defaults" . -}}
+{{ .Values.watchNamespaces | default .Values.jobNamespaces | default list | compact | uniq | toJson }}
 {{- end }}
 
 {{/*
@@ -66,4 +67,6 @@ that are missing. This fills them in, and starts each template that reads one.
 {{- range $key, $value := mergeOverwrite $newer (deepCopy .Values) }}
   {{- $_ := set $.Values $key $value }}
 {{- end }}
+{{- /* `--set watchNamespaces={}` gives a list of one empty name. */}}
+{{- $_ := set .Values "watchNamespaces" (.Values.watchNamespaces | default list | compact | uniq) }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- include "slatemill.defaults" . }}
 {{- $name := printf "%s-operator" .Release.Name }}
 
 {{- /* A role and its binding to the operator. Takes (list $ NAME NAMESPACE RULES); no namespace is the whole cluster. */}}
@@ -71,6 +72,6 @@ metadata:
   labels: {{- include "slatemill.labels" (list . "operator") | nindent 4 }}
 {{- include "slatemill.grant" (list . $name "" "slatemill.rules.cluster") }}
 {{- include "slatemill.grant" (list . (printf "%s-election" .Release.Name) .Release.Namespace "slatemill.rules.election") }}
-{{- range .Values.watchNamespaces | default list | uniq }}
+{{- range .Values.watchNamespaces }}
 {{- include "slatemill.grant" (list $ $name . "slatemill.rules.jobs") }}
 {{- end }}

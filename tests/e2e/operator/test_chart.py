@@ -2,11 +2,12 @@
 
 import json
 import shutil
+from signal import SIGSTOP
 
 import pytest
 import yaml
 
-from e2e.batch.jobs import assert_counted, held_wordcount, wordcount, write_texts
+from e2e.batch.jobs import assert_counted, held_wordcount, tasks_run, wordcount, write_texts
 from sites import REPO, wait_for
 from sites.cluster import ClusterJob
 from sites.faults import CHART, install_chart
@@ -58,6 +59,11 @@ def test_a_misspelt_or_malformed_value_is_refused_by_name():
     }.items():
         with pytest.raises(RuntimeError, match=rf"(?s)schema.*{named}"):
             render(setting)
+
+
+def test_a_list_of_namespaces_can_be_emptied_from_the_command_line():
+    objects = render("watchNamespaces={}", "jobNamespaces={}", "minio.enabled=false")
+    assert objects == render("minio.enabled=false")
 
 
 def test_values_that_an_earlier_release_lacked_get_their_defaults(tmp_path):
@@ -154,9 +160,15 @@ def test_a_job_outlives_an_upgrade_an_uninstall_and_an_install_confined_to_its_n
 
         # A listed namespace that can no longer be read must not hold up the others.
         command("kubectl", "delete", "--namespace=default", f"rolebinding/{SYSTEM}-operator")
-        job.restart_coordinator()
-        cluster.mark("go")
+        job.signal_coordinator(SIGSTOP)
+        try:
+            cluster.mark("go")
+            done = "done attempt=map-"
+            wait_for(lambda: any(done in job.log(pod) for pod in workers), "a map to end unheard")
+        finally:
+            job.restart_coordinator()
         job.succeeded()
+        assert set(tasks_run(cluster, "map").values()) == {1}
         assert_counted(cluster, texts)
         assert ClusterJob(api, SYSTEM, "MapReduceJob", cluster.namespace).status() == {}
     finally:
