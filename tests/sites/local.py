@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from signal import Signals
@@ -11,10 +12,17 @@ from signal import Signals
 from sites.base import BIN, PATIENCE, Job, Json, Site
 from sites.files import Folder
 
+RESERVED: deque[socket.socket] = deque()
+
 
 def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    """A socket that is bound and does not listen keeps its port from being handed out again."""
+    if len(RESERVED) > 64:
+        RESERVED.popleft().close()
+    RESERVED.append(held := socket.socket())
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{held.getsockname()[1]}"
 
 
 def session_members(session: int) -> dict[int, int]:

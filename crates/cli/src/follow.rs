@@ -20,7 +20,7 @@ const NEEDS_AN_EDIT: [&str; 2] = [HALTED, INVALID_SPEC];
 /// to fail.
 const TRIAL: Duration = Duration::from_secs(3);
 /// A job with no status after this long has no operator.
-const OPERATOR_PATIENCE: Duration = Duration::from_secs(10);
+pub const OPERATOR_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Patience {
@@ -29,19 +29,39 @@ pub struct Patience {
     pub timeout: Option<Duration>,
 }
 
+impl Patience {
+    /// Starts the clock.
+    pub fn start(&self) -> Deadline {
+        Deadline { began: Instant::now(), timeout: self.timeout.unwrap_or(Duration::MAX) }
+    }
+}
+
+/// One limit for all of a command's waits.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    began: Instant,
+    timeout: Duration,
+}
+
+impl Deadline {
+    /// Waits for `work`, unless the time is up or Ctrl-C comes. `left` then says how things stand.
+    pub async fn bound<T>(self, work: impl Future<Output = Result<T, Error>>, left: String) -> Result<T, Error> {
+        tokio::select! {
+            result = work => result,
+            () = tokio::time::sleep(self.timeout.saturating_sub(self.began.elapsed())) => {
+                Err(Error::Failed(format!("no result after {}; {left}", humantime::format_duration(self.timeout))))
+            }
+            _ = tokio::signal::ctrl_c() => Err(Error::Interrupted(left)),
+        }
+    }
+}
+
 /// Shows the jobs' progress until each has succeeded or one has failed. `jobs` are kept up to date.
-pub async fn all(cluster: &Cluster, jobs: &mut [Stored], patience: &Patience) -> Result<(), Error> {
+pub async fn all(cluster: &Cluster, jobs: &mut [Stored], deadline: Deadline) -> Result<(), Error> {
     let bars = MultiProgress::new();
     let names = Vec::from_iter(jobs.iter().map(|stored| JobName::of(&stored.job).to_string())).join(", ");
     let left = format!("nothing was stopped: see `{} status` for {names}", crate::program());
-    let limit = patience.timeout.unwrap_or(Duration::MAX);
-    tokio::select! {
-        result = try_join_all(jobs.iter_mut().map(|stored| one(cluster, stored, &bars))) => result.map(drop),
-        () = tokio::time::sleep(limit) => {
-            Err(Error::Failed(format!("no result after {}; {left}", humantime::format_duration(limit))))
-        }
-        _ = tokio::signal::ctrl_c() => Err(Error::Interrupted(left)),
-    }
+    deadline.bound(try_join_all(jobs.iter_mut().map(|stored| one(cluster, stored, &bars))), left).await.map(drop)
 }
 
 async fn one(cluster: &Cluster, stored: &mut Stored, bars: &MultiProgress) -> Result<(), Error> {

@@ -76,7 +76,7 @@ pub async fn run(options: Options, cluster: &cluster::Options) -> Result<(), Err
     };
     let mut found = [cluster.find(name).await?];
     if options.watch {
-        follow::all(&cluster, &mut found, &options.patience).await?;
+        follow::all(&cluster, &mut found, options.patience.start()).await?;
     }
     let [Stored { job, .. }] = &found;
     let printed = match options.output {

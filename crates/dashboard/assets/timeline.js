@@ -100,7 +100,7 @@ export function timeline({ spans, beganLate, dropped }, { zoom = "all" }) {
 
 /** The attempts that cost the most time, in words, for those who cannot hover over a bar. */
 export function standouts({ spans, typical }) {
-  const found = spans.filter((attempt) => !isOrdinary(attempt) && kindOf(attempt) !== "retry");
+  const found = spans.filter((attempt) => !isOrdinary(attempt));
   const row = (attempt) => [
     code(nameOf(attempt)),
     badge(kindOf(attempt) === "lost" ? attempt.outcome : kindOf(attempt)),

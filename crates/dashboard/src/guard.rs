@@ -1,11 +1,12 @@
 //! What keeps other sites, and text in a job, from reaching the dashboard through the user's browser.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
+use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::Next;
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 
 const HEADERS: [(&str, &str); 5] = [
@@ -20,10 +21,18 @@ const HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
-pub(crate) async fn guard(State(on_loopback): State<bool>, request: Request, next: Next) -> Response {
-    let mut response = if on_loopback && !is_direct(request.headers().get(header::HOST)) {
-        (StatusCode::FORBIDDEN, "this dashboard is on loopback; open it as localhost or 127.0.0.1\n")
-            .into_response()
+/// Keeps pages of other sites from using `routes`, if they are served on a loopback `address`.
+pub fn guarded(routes: Router, address: SocketAddr) -> Router {
+    routes.layer(from_fn_with_state(address.ip().is_loopback(), guard))
+}
+
+async fn guard(State(on_loopback): State<bool>, request: Request, next: Next) -> Response {
+    let host = request.headers().get(header::HOST);
+    let is_foreign = |origin: &HeaderValue| origin.as_bytes().strip_prefix(b"http://") != host.map(HeaderValue::as_bytes);
+    let mut response = if on_loopback && !is_direct(host) {
+        (StatusCode::FORBIDDEN, "this server is on loopback; call it localhost or 127.0.0.1\n").into_response()
+    } else if on_loopback && !request.method().is_safe() && request.headers().get(header::ORIGIN).is_some_and(is_foreign) {
+        (StatusCode::FORBIDDEN, "this server is on loopback, and takes no posts from other sites' pages\n").into_response()
     } else {
         next.run(request).await
     };

@@ -14,6 +14,7 @@ mod tests;
 mod timeline;
 
 pub use board::{Board, Sighting, Status};
+pub use guard::guarded;
 pub use routes::{Dashboard, Reach, SlateQuery};
 
 /// A time as the page takes it: milliseconds since 1970.

@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use axum::{Json, Router};
 use jiff::Timestamp;
@@ -16,8 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::guard::guard;
-use crate::{Board, Millis};
+use crate::{Board, Millis, guarded};
 
 const SLATES_SHOWN: usize = 25;
 /// How long the operator's history is waited for, before our own is shown.
@@ -91,10 +89,9 @@ impl Dashboard {
             .route("/api/jobs/{uid}", get(job))
             .route("/api/jobs/{uid}/history", get(history))
             .route("/api/jobs/{uid}/slates", get(slates));
-        (ASSETS.iter().chain([&PAGE]))
-            .fold(api, |routes, &(path, kind, body)| routes.route(path, get(([(CONTENT_TYPE, kind)], body))))
-            .route_layer(from_fn_with_state(address.ip().is_loopback(), guard))
-            .with_state(self)
+        let routes = (ASSETS.iter().chain([&PAGE]))
+            .fold(api, |routes, &(path, kind, body)| routes.route(path, get(([(CONTENT_TYPE, kind)], body))));
+        guarded(routes.with_state(self), address)
     }
 }
 

@@ -4,11 +4,14 @@ import gzip
 import json
 import random
 
+import yaml
+
 from e2e.batch.jobs import batch, shell, word_counts, wordcount, write_texts
 from e2e.cli.user import on_terminal
 from e2e.stream.jobs import folder, lines, step, stream
 from sites import REPO, wait_for
 from sites.cluster import SECRET
+from sites.local import free_address
 
 
 def test_files_go_up_a_job_runs_and_its_output_comes_back(user, cluster):
@@ -55,6 +58,9 @@ def test_the_bundled_bucket_needs_no_name_and_copies_are_exact(user, cluster):
     user.ask("cp", f"s3://{cluster.bucket.name}/kept", "down")
     assert user.files.names("down") == cluster.files.names("kept") == sorted(files)
     assert all(user.files.read(f"down/{name}") == data for name, data in files.items())
+    user.files.write("one.txt", "1")
+    user.ask("cp", "one.txt", f"s3://{cluster.bucket.name}/kept")
+    assert cluster.files.read("kept/one.txt") == b"1"
 
     (user.root / "linked").mkdir()
     (user.root / "linked/é + 1%").symlink_to(user.home)
@@ -118,3 +124,74 @@ def test_a_stream_is_submitted_edited_and_read_live_and_at_rest(user, cluster):
     cluster.files.write("in/b.jsonl", lines([{"user": "late"}]))
     done = user.call("submit", user.save(job))
     assert (done.returncode, "absent" in done.stderr) == (1, True), done.stderr
+
+
+def test_an_editor_of_one_namespace_submits_waits_and_replaces_in_their_own_context(user, cluster):
+    account = f"--serviceaccount={cluster.namespace}:default"
+    cluster.kubectl("create", "rolebinding", "editor", "--clusterrole=edit", account)
+    config = yaml.safe_load(cluster.kubectl("config", "view", "--minify", "--flatten"))
+    token = cluster.kubectl("create", "token", "default").strip()
+    config["users"].append({"name": "editor", "user": {"token": token}})
+    context = config["contexts"][0]["context"] | {"user": "editor", "namespace": cluster.namespace}
+    config["contexts"].append({"name": "team", "context": context})
+    user.files.write("config", yaml.safe_dump(config))
+
+    def call(*words):
+        return user.slatemill(*words, "--kubeconfig", "config", "--context", "team")
+
+    code = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "code"}}
+    done = call("submit", user.save(batch(after=["absent"]), code), "--timeout=1s", "-o=json")
+    assert (done.returncode, "nothing was stopped" in done.stderr) == (1, True), done.stderr
+    first = json.loads(done.stdout)["metadata"]
+    assert first["namespace"] == cluster.namespace
+    assert cluster.api.get(f"{cluster.path}/configmaps/code")
+
+    changed = user.save(wordcount(after=["absent"]))
+    refused = call("submit", changed)
+    assert (refused.returncode, "give --replace" in refused.stderr) == (2, True), refused.stderr
+    done = call("submit", changed, "--replace", "--detach", "-o=yaml")
+    assert yaml.safe_load(done.stdout)["metadata"]["uid"] != first["uid"]
+
+    # A replacement that the cluster refuses, and one that a finalizer holds up.
+    second = cluster.kubectl("get", "mrj/job", "-o=jsonpath={.metadata.uid}")
+    bad = batch(after=["absent"]) | {"metadata": {"name": "job", "labels": {"a": "not valid"}}}
+    refused = call("submit", user.save(bad), "--replace")
+    assert (refused.returncode, "nothing was replaced" in refused.stderr) == (2, True)
+    assert cluster.kubectl("get", "mrj/job", "-o=jsonpath={.metadata.uid}") == second
+    finalize = ["patch", "mrj/job", "--type=merge", "--patch"]
+    cluster.kubectl(*finalize, '{"metadata": {"finalizers": ["example.test/held"]}}')
+    late = call("submit", user.save(batch(after=["absent"])), "--replace", "--timeout=1s")
+    assert f"{cluster.namespace} " in user.ask("status", "-A")
+    cluster.kubectl(*finalize, '{"metadata": {"finalizers": []}}')
+    assert (late.returncode, "still being deleted" in late.stderr) == (1, True), late.stderr
+
+    elsewhere = batch("elsewhere", after=["absent"], workers=0, suspend=True)
+    elsewhere["spec"]["storage"] = {"endpoint": f"http://{free_address()}"}
+    user.files.write("job.yaml", json.dumps(elsewhere))
+    assert call("submit", "job.yaml", "--detach").returncode == 0
+    refused = call("logs", "elsewhere")
+    assert (refused.returncode, "your own AWS credentials" in refused.stderr) == (2, True)
+
+    for words, right in [(["status", "-A"], "cannot list"), (["ls"], 'get resource "services"')]:
+        refused = call(*words)
+        assert (refused.returncode, right in refused.stderr) == (1, True), refused.stderr
+
+
+def test_a_file_resumes_after_its_finished_jobs_unless_their_code_has_changed(user, cluster):
+    cluster.files.write("in/a", "line\n")
+    picked = {"path": "picked/", "overwrite": True}
+    pick = batch("pick", map={"command": ["sh", "pick.sh"]}, output=picked, workers=1)
+    pick["spec"]["filesFrom"] = [{"configMap": "code"}]
+    check = batch("check", after=["pick"], input={"paths": ["picked/"]}, map=shell("grep good"))
+    check["spec"] |= {"maxAttempts": 1, "workers": 1}
+
+    def submit(word):
+        code = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "code"}}
+        code["data"] = {"pick.sh": f"echo {word}"}
+        done = user.call("submit", user.save(code, pick, check), "-o=json")
+        return done.returncode, json.loads(done.stdout)["items"][0]["metadata"]["uid"]
+
+    first = submit("bad")
+    assert (first[0], submit("bad")) == (1, first)
+    assert submit("good")[0] == 0
+    assert cluster.files.lines("out") == [b"good"]

@@ -16,6 +16,7 @@ use crate::error::Error;
 /// Where the chart publishes its `storage`. It is on the CRD because only an administrator can write there: no tenant
 /// can send another's files to a store of their own.
 const DEFAULTS_ANNOTATION: &str = "slatemill.dev/storage";
+const ENDPOINT_VARIABLES: [&str; 2] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"];
 /// How long a person waits for a store that keeps failing.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -41,11 +42,22 @@ impl Cluster {
     /// The store of `job`, or the chart's. With no Secret named, the caller's own AWS credentials are used.
     pub async fn bucket(&self, job: Option<&AnyJob>) -> Result<Bucket, Error> {
         let own = job.and_then(|job| job.common().storage.clone()).unwrap_or_default();
-        let Storage { endpoint, bucket, region, credentials_secret, .. } =
-            own.over(&self.default_storage().await?);
-        let keys = match credentials_secret {
-            Some(name) => Some(self.keys(&name).await?),
-            None => None,
+        let default = self.default_storage().await?;
+        let Storage { endpoint, bucket, region, credentials_secret } = own.over(&default);
+        let is_known = |url: &String| {
+            let mut yours = ENDPOINT_VARIABLES.iter().filter_map(|name| std::env::var(name).ok());
+            default.endpoint.as_ref() == Some(url) || yours.any(|yours| yours == *url)
+        };
+        let keys = match (credentials_secret, endpoint.as_ref().filter(|url| !is_known(url))) {
+            (Some(name), _) => Some(self.keys(&name).await?),
+            // The job's author chose this address, and must not be sent the caller's identity unasked.
+            (None, Some(url)) => {
+                return Err(Error::Usage(format!(
+                    "the job's store is {url}, with no Secret; to use your own AWS credentials there, set {} to it",
+                    ENDPOINT_VARIABLES[0]
+                )));
+            }
+            (None, None) => None,
         };
         let url = match endpoint.as_deref().and_then(|url| service_of(url, &self.namespace)) {
             Some((service, namespace, port)) if !self.is_inside => {

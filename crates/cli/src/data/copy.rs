@@ -39,7 +39,10 @@ pub async fn copy(options: CopyOptions, cluster: &cluster::Options) -> Result<()
     let top = locate(&bucket, &destination)?;
     let is_folder = sources.len() > 1
         || destination.ends_with('/')
-        || top.as_path().map_or(top.parent().is_none(), Path::is_dir);
+        || match top.as_path() {
+            Some(path) => path.is_dir(),
+            None => top.parent().is_none() || !bucket.stores.list(&top).await?.is_empty(),
+        };
     let mut copies = BTreeMap::new();
     for source in &sources {
         let Found { files, folder } = if is_remote(source) {

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use axum::Json;
+use axum::{Json, Router};
 use axum::body::{Body, to_bytes};
 use axum::extract::Request;
 use axum::http::{StatusCode, Uri, header};
@@ -19,7 +19,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde_json::json;
 use slatemill_crds::AnyJob;
 use slatemill_crds::stream::Http;
-use slatemill_dashboard::{Board, Dashboard, Reach, SlateQuery};
+use slatemill_dashboard::{Board, Dashboard, Reach, SlateQuery, guarded};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -77,7 +77,8 @@ impl Front {
         // There is one address, so it goes to the first stream that takes posts.
         if let Some(name) = posted.or(streams().next()).map(AnyJob::name) {
             say(format_args!("{name}: serving http://{address}/v1/"));
-            routes = routes.fallback(async move |request: Request| relay.pass(&name, request).await);
+            let passed = Router::new().fallback(async move |request: Request| relay.pass(&name, request).await);
+            routes = routes.fallback_service(guarded(passed, address));
         }
         let (listener, closing) =
             (listener.tap_io(|stream| drop(stream.set_nodelay(true))), CancellationToken::new());

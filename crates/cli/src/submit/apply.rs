@@ -7,7 +7,7 @@ use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, JobKind};
 use crate::error::Error;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -56,13 +56,26 @@ pub async fn apply(cluster: &Cluster, kind: &Kind, mut document: Value) -> Resul
             (method, path, media) = (Method::PATCH, format!("{path}/{name}"), "application/merge-patch+json");
         }
     }
-    let request = Request::builder()
+    cluster.client.request(request(method, &path, "", media, &document)?).await.map_err(cluster.failure(doing))
+}
+
+/// Asks whether the cluster would create this job, were its name free.
+pub async fn rehearse(cluster: &Cluster, kind: JobKind, document: &Value) -> Result<(), Error> {
+    let jobs = cluster.jobs(kind, false);
+    let request = request(Method::POST, jobs.resource_url(), "&dryRun=All", "application/json", document)?;
+    match cluster.client.request::<Value>(request).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        tried => tried.map(drop).map_err(cluster.failure("nothing was replaced")),
+    }
+}
+
+fn request(method: Method, path: &str, query: &str, media: &str, document: &Value) -> Result<Request<Vec<u8>>, Error> {
+    Request::builder()
         .method(method)
-        .uri(format!("{path}?fieldManager=slatemill&fieldValidation=Strict"))
+        .uri(format!("{path}?fieldManager=slatemill&fieldValidation=Strict{query}"))
         .header(header::CONTENT_TYPE, media)
         .body(document.to_string().into_bytes())
-        .map_err(|error| Error::Usage(format!("{doing}: {error}")))?;
-    cluster.client.request(request).await.map_err(cluster.failure(doing))
+        .map_err(|error| Error::Usage(format!("cannot apply {path}: {error}")))
 }
 
 /// Notes in a document's annotations what it holds. A job file's `metadata` has been checked to be a mapping.

@@ -6,11 +6,15 @@ mod plan;
 use std::collections::BTreeMap;
 
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
-use serde_json::Value;
+use serde_json::{Value, json};
 use slatemill_crds::AnyJob;
+use tokio_util::task::AbortOnDropHandle;
+use xxhash_rust::xxh3::xxh3_64;
 
-use self::plan::Step;
+use self::plan::{CODE_ANNOTATION, Step};
 use crate::cluster::{self, Change, Cluster, JobKind, Stored};
 use crate::error::Error;
 use crate::follow;
@@ -23,7 +27,7 @@ pub struct Options {
     #[command(flatten)]
     source: Source,
     /// Do not wait for the result.
-    #[arg(short, long, conflicts_with = "timeout")]
+    #[arg(short, long)]
     detach: bool,
     /// Start MapReduceJobs of the same names again, even if they are running.
     #[arg(long)]
@@ -36,7 +40,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error> {
-    let file = options.source.load()?;
+    let (mut file, deadline) = (options.source.load()?, options.patience.start());
     let documents = file.others.iter().chain(file.jobs.iter().map(|entry| &entry.document));
     let mut namespaces = documents.filter_map(|document| document["metadata"]["namespace"].as_str());
     if let Some(given) = &flags.namespace
@@ -49,7 +53,9 @@ pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error
     let cluster = flags.connect().await?;
 
     let mut earlier = Vec::new();
-    for Entry { job, document } in &file.jobs {
+    for entry in &mut file.jobs {
+        note_code(&home(&cluster, &entry.document), entry, &file.config_maps).await?;
+        let Entry { job, document } = entry;
         earlier.push(match document["metadata"]["name"].as_str() {
             Some(name) => {
                 home(&cluster, document).job(JobKind::of(job), name).await?.map(|stored| stored.job)
@@ -60,6 +66,10 @@ pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error
     let jobs = Vec::from_iter(file.jobs.iter().map(|entry| entry.job.clone()));
     let steps = plan::steps(&jobs, &earlier, options.replace).map_err(Error::Usage)?;
 
+    // Nothing is deleted for the sake of a job that the cluster would then refuse.
+    for (Entry { job, document }, _) in file.jobs.iter().zip(&steps).filter(|(_, step)| **step == Step::Replace) {
+        apply::rehearse(&home(&cluster, document), JobKind::of(job), document).await?;
+    }
     for document in &file.others {
         let cluster = home(&cluster, document);
         apply::apply(&cluster, &apply::discover(&cluster, document).await?, document.clone()).await?;
@@ -67,7 +77,8 @@ pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error
     // All go before any comes, or a new job could take an earlier one's success for its `after`.
     for (earlier, _) in earlier.iter().zip(&steps).rev().filter(|(_, step)| **step == Step::Replace) {
         if let Some(earlier) = earlier {
-            delete(&cluster, earlier).await?;
+            let left = format!("the earlier {earlier} is still being deleted, and no job was applied");
+            deadline.bound(delete(&cluster, earlier), left).await?;
         }
     }
     let mut applied = create(&cluster, file.jobs).await?;
@@ -81,7 +92,7 @@ pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error
         print(&applied)?;
     }
     let result =
-        if options.detach { Ok(()) } else { follow::all(&cluster, &mut applied, &options.patience).await };
+        if options.detach { Ok(()) } else { follow::all(&cluster, &mut applied, deadline).await };
     if options.output != Format::Name {
         print(&applied)?;
     }
@@ -90,6 +101,31 @@ pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error
 
 fn home(cluster: &Cluster, document: &Value) -> Cluster {
     cluster.in_namespace(document["metadata"]["namespace"].as_str().unwrap_or(&cluster.namespace))
+}
+
+/// Notes on a batch job a digest of the ConfigMaps in its `filesFrom`: the file's own, or else the cluster's.
+async fn note_code(
+    cluster: &Cluster,
+    Entry { job, document }: &mut Entry,
+    in_file: &BTreeMap<String, BTreeMap<String, String>>,
+) -> Result<(), Error> {
+    if JobKind::of(job) == JobKind::Stream || job.common().files_from.is_empty() {
+        return Ok(());
+    }
+    let (maps, mut code) = (Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace), Vec::new());
+    for name in job.common().files_from.iter().map(|from| &from.config_map) {
+        code.push(match in_file.get(name) {
+            Some(files) => files.clone(),
+            None => {
+                let live = maps.get_opt(name).await.map_err(cluster.failure(format_args!("cannot read ConfigMap {name}")))?;
+                live.and_then(|map| map.data).unwrap_or_default()
+            }
+        });
+    }
+    let digest = format!("{:016x}", xxh3_64(json!(code).to_string().as_bytes()));
+    document["metadata"]["annotations"][CODE_ANNOTATION] = digest.as_str().into();
+    job.meta_mut().annotations.get_or_insert_default().insert(CODE_ANNOTATION.into(), digest);
+    Ok(())
 }
 
 /// Applies the jobs, which come in the order of `after`. There, a `generateName` less its last dash stands for the name
@@ -120,6 +156,11 @@ async fn delete(cluster: &Cluster, job: &AnyJob) -> Result<(), Error> {
         Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
         deleted => drop(deleted.map_err(cluster.failure(format_args!("cannot delete {job}")))?),
     }
+    let hint = format!("{name}: it has yet to go; is an operator running, and watching this namespace?");
+    let _hint = AbortOnDropHandle::new(tokio::spawn(async move {
+        tokio::time::sleep(follow::OPERATOR_PATIENCE).await;
+        say(hint);
+    }));
     let mut changes = cluster.watch(kind, false, Some(&name));
     while let Some(change) = changes.next().await {
         match change {

@@ -1,8 +1,11 @@
 //! What to do about the jobs that already have a file's names. A file resumes here as it does in a local run.
 
-use slatemill_crds::{AnyJob, Phase};
+use slatemill_crds::{AnyJob, MapReduceJob, Phase};
 
 use crate::jobfile::order::{afresh, fixed_difference, has_same_result};
+
+/// Holds a digest of the ConfigMaps in a job's `filesFrom`, as they were when it was submitted.
+pub const CODE_ANNOTATION: &str = "slatemill.dev/files-digest";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -17,7 +20,7 @@ pub fn steps(jobs: &[AnyJob], earlier: &[Option<AnyJob>], replace: bool) -> Resu
     let phase = |job: &AnyJob| job.common_status().map(|status| status.phase).unwrap_or_default();
     let done = Vec::from_iter(jobs.iter().zip(earlier).map(|pair| match pair {
         (AnyJob::Batch(job), Some(any @ AnyJob::Batch(earlier))) => {
-            phase(any) == Phase::Succeeded && has_same_result(earlier, job)
+            phase(any) == Phase::Succeeded && has_same_result(earlier, job) && setting(earlier) == setting(job)
         }
         _ => false,
     }));
@@ -39,20 +42,35 @@ pub fn steps(jobs: &[AnyJob], earlier: &[Option<AnyJob>], replace: bool) -> Resu
                     let rerun = before.find(|(other, _)| job.common().after.contains(&other.name()));
                     let conflict =
                         fixed_difference(old, new).map(|field| format!("its spec.{field} cannot change"));
-                    let stale = rerun.filter(|_| phase(earlier) != Phase::Pending);
-                    if let Some(why) = conflict.or(stale.map(|(other, _)| format!("{other} is to run again")))
-                    {
+                    let has_begun = phase(earlier) != Phase::Pending;
+                    let is_recoded = has_begun && code(old).is_some_and(|old| Some(old) != code(new));
+                    let recoded = is_recoded.then(|| "a ConfigMap in its filesFrom has changed".into());
+                    let stale = rerun.filter(|_| has_begun).map(|(other, _)| format!("{other} is to run again"));
+                    if let Some(why) = conflict.or(recoded).or(stale) {
                         return Err(format!(
                             "{job} has not finished, and {why}; give --replace to start it again"
                         ));
                     }
                     false
                 }
-                // A new stream goes on from the checkpoint, unless that would be deleted with the earlier one.
-                (_, AnyJob::Stream(old)) => is_finished && (replace || !old.spec.state.delete_with_job),
+                (_, AnyJob::Stream(old)) if is_finished && old.spec.state.delete_with_job => {
+                    return Err(format!("{job} has finished, and has deleteWithJob; to lose its state and start again, delete it"));
+                }
+                // A new stream goes on from the checkpoint.
+                (_, AnyJob::Stream(_)) => is_finished,
                 _ => false,
             };
         steps.push(if is_replaced { Step::Replace } else { Step::Update });
     }
     Ok(steps)
+}
+
+fn code(job: &MapReduceJob) -> Option<&String> {
+    job.metadata.annotations.as_ref()?.get(CODE_ANNOTATION)
+}
+
+/// What decides a result on a cluster, beside the fields that do so anywhere.
+fn setting(job: &MapReduceJob) -> [Option<String>; 4] {
+    let store = job.spec.common.storage.clone().unwrap_or_default();
+    [code(job).cloned(), job.spec.common.image.clone(), store.endpoint, store.bucket]
 }
