@@ -29,6 +29,9 @@ BATCH = manifest(
 )
 
 LOG = [{"user": f"u{n % 7}", "n": n} for n in range(60)]
+TIMED_LOG = [
+    {"user": f"u{n % 2}", "n": n, "ts": 1_700_000_000_000 + 1000 * (n ^ 7)} for n in range(32)
+]
 POST = [{"user": "u0", "n": 100}]
 APP = """\
 def trail(event, slate, ctx):
@@ -59,6 +62,22 @@ def stream(max_rate: int | None = None) -> Json:
             {"name": "trail", "from": ["log", "posts"], "update": {"python": "app:trail"}},
             {"name": "count", "from": ["log"], "update": {"builtin": "count"}, "ttl": "24h"},
         ],
+    )
+
+
+def timed(follow: bool) -> Json:
+    """While it follows its source, it holds the last ten seconds of events."""
+    log = {"name": "log", "files": {"path": "in/", "follow": follow}, "key": "user", "time": "ts"}
+    return manifest(
+        "StreamJob",
+        workers=2,
+        shards=4,
+        checkpointInterval="200ms",
+        state={"path": "state/"},
+        files={"app.py": APP},
+        eventTime={"maxDelay": "10s", "idleTimeout": "1h"},
+        sources=[log],
+        steps=[{"name": "trail", "from": ["log"], "update": {"python": "app:trail"}}],
     )
 
 

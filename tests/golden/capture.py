@@ -1,4 +1,4 @@
-"""Adds a sample by the build in SLATEMILL_BIN: python -m golden.capture batch|stream NAME"""
+"""Adds a sample by the build in SLATEMILL_BIN: python -m golden.capture batch|stream|timed NAME"""
 
 import shutil
 import sys
@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from e2e.stream.client import Client
 from e2e.stream.jobs import lines
-from golden import BATCH, FILES, HERE, LOG, POST, ROOT, STATE_FOLDER, copy, stream
+from golden import BATCH, FILES, HERE, LOG, POST, ROOT, STATE_FOLDER, TIMED_LOG, copy, stream, timed
 from sites.local import LocalSite
 
 
@@ -32,7 +32,21 @@ def stream_part_way(site: LocalSite) -> None:
     job.until(lambda: job.status().get("counters", {}).get("sourceEvents", 0) > 20, "it had read")
     assert Client(job).try_post(POST, key="golden") == 200
     job.close()
-    # Only the last checkpoint is worth its room.
+    keep_the_last_checkpoint(site)
+
+
+def timed_part_way(site: LocalSite) -> None:
+    """Every event is read, and the latest are held."""
+    site.files.write("in/0.jsonl", lines(TIMED_LOG))
+    job = site.start(timed(follow=True))
+    job.until(lambda: job.status().get("counters", {}).get("sourceEvents") == len(TIMED_LOG), "it had read")
+    job.close()
+    keep_the_last_checkpoint(site)
+    # Without it, only the checkpoint has the events.
+    (site.root / "in/0.jsonl").unlink()
+
+
+def keep_the_last_checkpoint(site: LocalSite) -> None:
     *markers, _ = sorted(site.root.glob("state/commits/*"))
     last = max(site.root.glob("state/*/*.manifest"), key=lambda file: int(file.name.split("-")[1]))
     for file in [*markers, *last.parent.iterdir()]:
@@ -43,7 +57,7 @@ def stream_part_way(site: LocalSite) -> None:
 def main(kind: str, name: str) -> None:
     sample = HERE / f"{kind}-{name}"
     with TemporaryDirectory() as home, closing(LocalSite(Path(home))) as site:
-        {"batch": batch_part_way, "stream": stream_part_way}[kind](site)
+        {"batch": batch_part_way, "stream": stream_part_way, "timed": timed_part_way}[kind](site)
         shutil.copytree(site.root, sample, ignore=shutil.ignore_patterns(".slatemill"))
         state = site.root / ".slatemill"
         shutil.rmtree(state / "job/scratch")

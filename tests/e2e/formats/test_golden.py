@@ -67,6 +67,16 @@ def test_a_stream_goes_on_with_its_slates_positions_timers_and_keys(local, name,
         assert (len(trail["seen"]), trail["rung"]) == (len(logged + posted), bool(posted))
 
 
+@pytest.mark.parametrize("name", samples("timed"))
+def test_a_stream_in_event_time_goes_on_with_the_events_that_it_held(local, name):
+    assert 0 < restore(local, name)["heldEvents"] < len(golden.TIMED_LOG)
+    local.run(golden.timed(follow=False))
+    expected = {}
+    for event in sorted(golden.TIMED_LOG, key=lambda event: event["ts"]):
+        expected.setdefault(event["user"], []).append(event["n"])
+    assert {user: trail["seen"] for user, trail in slates(local, "trail").items()} == expected
+
+
 def newer_json(data):
     return re.sub(rb'("(?:formatV|v)ersion": ?)\d+', rb"\g<1>99", data, count=1)
 

@@ -83,11 +83,11 @@ impl Problem {
         let (drips, keep, mut ids) = (mode == Mode::Plain && follows && one_in(3), pick(&[1, 3]), 1..);
         // Compaction takes a long life, and leaves out the oldest run only if that is large.
         let sizes = match (drips, one_in(4)) {
-            (true, true) => [vec![80], vec![2; 8]].concat(),
+            (true, true) => [vec![300], vec![3; 8]].concat(),
             (true, false) => vec![20, 3, 3],
             (false, is_long) => (0..within(1..4)).map(|_| within(2..if is_long { 14 } else { 6 })).collect(),
         };
-        let users = if drips { 60 } else { 5 };
+        let users = if drips { sizes[0] } else { 5 };
         let entry = |id| Entry {
             user: format!("u{}", within(0..users)),
             id,
