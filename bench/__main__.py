@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench import buckets, cluster, growth
 from bench.figures import Benchmark, report
+from bench.hot_stream import hot_stream
 from bench.live import idle, post_latency
 from bench.many_slates import many_slates
 from bench.race import Rules, race
@@ -20,6 +21,7 @@ STREAMS: dict[str, Benchmark] = {
     "post-latency": post_latency,
     "many-slates": many_slates,
     "idle": idle,
+    "hot-stream": hot_stream,
 }
 TARGETS = buckets.ON_CLUSTER | buckets.FAR_STORE | growth.BENCHMARKS | STREAMS
 GROUPS = {
