@@ -24,8 +24,8 @@ binaries_folder() {
 build_binaries() {
   [[ -z ${SLATEMILL_BIN:-} ]] || return 0
   local packages=(--workspace)
-  # The simulation is a test, and no release needs it.
-  [[ $PROFILE == dev ]] || packages+=(--exclude slatemill-simulation)
+  # These are tests, and no release needs them.
+  [[ $PROFILE == dev ]] || packages+=(--exclude slatemill-simulation --exclude slatemill-fuzz)
   use_static_build
   install_build_libraries
   (cd "$REPO" && cargo build --profile "$PROFILE" "${packages[@]}" --locked)
