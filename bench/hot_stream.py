@@ -37,7 +37,7 @@ def rate(commits: list[Commit]) -> float:
 def hot_stream(rules: Rules) -> list[Figure]:
     source = made_once("events-hot", rules, partial(write_events, rules.scale))
     epochs: dict[int, dict[int, Commit]] = {}
-    named = set()
+    named: set[str] = set()
     with local_site(replace(rules, workers=2)) as site:
         (site.root / "in").mkdir()
         (site.root / "in/events").hardlink_to(source / "events")

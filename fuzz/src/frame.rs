@@ -1,8 +1,13 @@
 //! Whatever a peer sends, decoding it ends in frames or in an error.
 
-#![no_main]
+#![cfg_attr(feature = "link", no_main)]
 
 use slatemill_stream::decode_frames;
+
+#[cfg(not(feature = "link"))]
+fn main() -> Result<(), &'static str> {
+    Err("this build lacks libFuzzer; use fuzz/run")
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     decode_frames(bytes);

@@ -1,6 +1,6 @@
 //! Whatever a run's bytes are, reading them ends in records or in an error that names the run.
 
-#![no_main]
+#![cfg_attr(feature = "link", no_main)]
 
 use std::io::Write;
 
@@ -9,6 +9,11 @@ use slatemill_store::{Location, Result, Source};
 
 const HEADER_BYTES: usize = 21;
 const NAME: &str = "file:///fuzzed";
+
+#[cfg(not(feature = "link"))]
+fn main() -> Result<(), &'static str> {
+    Err("this build lacks libFuzzer; use fuzz/run")
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for bytes in [bytes, &resealed(bytes)] {

@@ -39,7 +39,10 @@ def timed_part_way(site: LocalSite) -> None:
     """Every event is read, and the latest are held."""
     site.files.write("in/0.jsonl", lines(TIMED_LOG))
     job = site.start(timed(follow=True))
-    job.until(lambda: job.status().get("counters", {}).get("sourceEvents") == len(TIMED_LOG), "it had read")
+    job.until(
+        lambda: job.status().get("counters", {}).get("sourceEvents") == len(TIMED_LOG),
+        "it had read",
+    )
     job.close()
     keep_the_last_checkpoint(site)
     # Without it, only the checkpoint has the events.

@@ -45,7 +45,11 @@ pub struct Deadline {
 
 impl Deadline {
     /// Waits for `work`, unless the time is up or Ctrl-C comes. `left` then says how things stand.
-    pub async fn bound<T>(self, work: impl Future<Output = Result<T, Error>>, left: String) -> Result<T, Error> {
+    pub async fn bound<T>(
+        self,
+        work: impl Future<Output = Result<T, Error>>,
+        left: String,
+    ) -> Result<T, Error> {
         tokio::select! {
             result = work => result,
             () = tokio::time::sleep(self.timeout.saturating_sub(self.began.elapsed())) => {
@@ -61,7 +65,10 @@ pub async fn all(cluster: &Cluster, jobs: &mut [Stored], deadline: Deadline) -> 
     let bars = MultiProgress::new();
     let names = Vec::from_iter(jobs.iter().map(|stored| JobName::of(&stored.job).to_string())).join(", ");
     let left = format!("nothing was stopped: see `{} status` for {names}", crate::program());
-    deadline.bound(try_join_all(jobs.iter_mut().map(|stored| one(cluster, stored, &bars))), left).await.map(drop)
+    deadline
+        .bound(try_join_all(jobs.iter_mut().map(|stored| one(cluster, stored, &bars))), left)
+        .await
+        .map(drop)
 }
 
 async fn one(cluster: &Cluster, stored: &mut Stored, bars: &MultiProgress) -> Result<(), Error> {

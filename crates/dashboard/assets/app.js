@@ -69,10 +69,19 @@ function choose({ name, value }) {
   draw();
 }
 
+function remembered() {
+  try {
+    return localStorage;
+  } catch {
+    // The browser blocks site data.
+    return {};
+  }
+}
+
 function switchTheme() {
   const root = document.documentElement;
   const isDark = (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark";
-  localStorage.theme = root.dataset.theme = isDark ? "light" : "dark";
+  remembered().theme = root.dataset.theme = isDark ? "light" : "dark";
 }
 
 function moveFocus(by) {
@@ -115,5 +124,5 @@ main.addEventListener("submit", async (event) => {
 document.getElementById("theme").addEventListener("click", switchTheme);
 addEventListener("hashchange", follow);
 
-if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
+if (remembered().theme) document.documentElement.dataset.theme = remembered().theme;
 follow();

@@ -28,11 +28,17 @@ pub fn guarded(routes: Router, address: SocketAddr) -> Router {
 
 async fn guard(State(on_loopback): State<bool>, request: Request, next: Next) -> Response {
     let host = request.headers().get(header::HOST);
-    let is_foreign = |origin: &HeaderValue| origin.as_bytes().strip_prefix(b"http://") != host.map(HeaderValue::as_bytes);
+    let is_foreign =
+        |origin: &HeaderValue| origin.as_bytes().strip_prefix(b"http://") != host.map(HeaderValue::as_bytes);
     let mut response = if on_loopback && !is_direct(host) {
-        (StatusCode::FORBIDDEN, "this server is on loopback; call it localhost or 127.0.0.1\n").into_response()
-    } else if on_loopback && !request.method().is_safe() && request.headers().get(header::ORIGIN).is_some_and(is_foreign) {
-        (StatusCode::FORBIDDEN, "this server is on loopback, and takes no posts from other sites' pages\n").into_response()
+        (StatusCode::FORBIDDEN, "this server is on loopback; call it localhost or 127.0.0.1\n")
+            .into_response()
+    } else if on_loopback
+        && !request.method().is_safe()
+        && request.headers().get(header::ORIGIN).is_some_and(is_foreign)
+    {
+        (StatusCode::FORBIDDEN, "this server is on loopback, and takes no posts from other sites' pages\n")
+            .into_response()
     } else {
         next.run(request).await
     };

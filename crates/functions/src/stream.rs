@@ -143,6 +143,11 @@ impl Supervisor {
 
 impl BatchMap for Supervisor {
     fn load(&mut self) -> Result<(), Halt> {
+        // A command says nothing until it is given an event, so only its end shows that it could start.
+        if !self.is_proven {
+            self.start()?.run_without_input()?;
+            self.is_proven = true;
+        }
         self.start().map(|session| self.session = Some(session))
     }
 

@@ -195,3 +195,38 @@ def test_a_file_resumes_after_its_finished_jobs_unless_their_code_has_changed(us
     assert (first[0], submit("bad")) == (1, first)
     assert submit("good")[0] == 0
     assert cluster.files.lines("out") == [b"good"]
+
+
+def test_a_submit_neither_ignores_a_change_nor_redoes_what_kubectl_applied(user, cluster):
+    cluster.files.write("in/a", lines([{"k": "a"}]))
+
+    def submit(label, job):
+        code = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "code"}}
+        code["data"] = {"app.py": f"def label(event, slate, ctx):\n    return {label!r}\n"}
+        return user.call("submit", user.save(code, job), "-o=json")
+
+    shared = {"filesFrom": [{"configMap": "code"}], "workers": 1}
+    steps = [step("label", "in", update={"python": "app:label"})]
+    live = stream("live", sources=[folder(follow=True, key="k")], steps=steps, **shared)
+    for label in ["old", "new"]:
+        assert submit(label, live).returncode == 0
+        cluster.files.write(f"in/{label}", lines([{"k": label}]))
+        slate = wait_for(
+            lambda k=label: user.call("slates", "get", "label", k, "--job", "live").stdout, "it"
+        )
+        assert json.loads(slate) == label
+
+    copy = batch("copy", map=shell("cat"), **shared)
+    cluster.kubectl("apply", "-f", str(user.root / user.save(copy)))
+    cluster.kubectl("wait", "--for=condition=Complete", "mrj/copy", "--timeout=120s")
+    uid = cluster.kubectl("get", "mrj/copy", "-o=jsonpath={.metadata.uid}")
+    assert json.loads(submit("new", copy).stdout)["metadata"]["uid"] == uid
+
+    def slow(day):
+        env, output = [{"name": "DAY", "value": day}], {"path": "slow/"}
+        return user.save(batch("slow", map=shell("sleep 600"), env=env, output=output, workers=1))
+
+    user.ask("submit", "--detach", slow("first"))
+    cluster.kubectl("wait", "--for=jsonpath={.status.phase}=Running", "mrj/slow", "--timeout=120s")
+    refused = user.call("submit", slow("second"))
+    assert (refused.returncode, "its env has changed" in refused.stderr) == (2, True)

@@ -104,3 +104,4 @@ def test_no_event_is_applied_twice_and_the_loss_is_bounded_while_workers_die(sit
             assert numbers == [n for n in whole[key] if n in numbers]
         lost = count + KEYS - sum(map(len, results.values()))
         assert lost <= counter(job, "lostEventsAtMost") < count // 2
+    assert counter(job, "lostEventsAtMost") > 0

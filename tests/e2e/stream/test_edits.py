@@ -5,6 +5,8 @@ from collections import Counter
 from contextlib import closing
 from signal import SIGKILL, SIGSTOP
 
+import pytest
+
 from e2e.stream.faults import Load, carry_on, edit, end, kill, wait_for_new_epoch
 from e2e.stream.jobs import (
     assert_ledgers,
@@ -167,13 +169,14 @@ def test_a_job_is_recovered_from_a_copy_of_the_bucket_alone(cluster, api, s3):
     assert cluster.files.names("state/commits")
 
 
-def test_an_edit_whose_function_cannot_load_neither_seeds_nor_drops(local):
+@pytest.mark.parametrize("function", [{"python": "nope:f"}, {"command": ["python3", "nope.py"]}])
+def test_an_edit_whose_function_cannot_load_neither_seeds_nor_drops(local, function):
     add(local, 1)
     local.run(counting("count"))
     local.files.write("seed/part-00000", "a\t5\n")
     local.files.write("seed/_SUCCESS", "")
     bad = counting("new", drop=["count"])
-    bad["spec"]["steps"][0] |= {"update": {"python": "nope:f"}, "initialSlates": "seed/"}
+    bad["spec"]["steps"][0] |= {"update": function, "initialSlates": "seed/"}
     assert "nope" in halted(local, local.start(bad))
     add(local, 2)
     local.run(counting("count"))

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import yaml
 
 from e2e.stream.client import Client
+from e2e.stream.faults import kill
 from e2e.stream.jobs import (
     by_key,
     folder,
@@ -77,8 +78,11 @@ def test_hot_topics_are_the_same_live_as_on_a_shuffled_backlog(site):
     live["spec"]["checkpointInterval"] = "200ms"
     job = start(site, live, "posts")
     wait_for_events(job, len(sample("posts")))
-    for part in [posted[:100], posted[100:]]:
-        post_with_curl(job, "posts", lines(part))
+    post_with_curl(job, "posts", lines(posted[:100]))
+    epoch = kill(job)
+    job.until(lambda: job.status()["epoch"] > epoch, "a new epoch began")
+    wait_until_ready(job)
+    post_with_curl(job, "posts", lines(posted[100:]))
     job.until(lambda: len(reports("out/hot-topics")) >= len(hot), "all were reported")
     assert reports("out/hot-topics") == hot
 

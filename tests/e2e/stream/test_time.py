@@ -116,16 +116,16 @@ def sessions(events):
 SESSIONS = {"python": "app:sessions"}
 
 
-def test_timers_go_off_between_the_right_events_of_a_backlog_while_a_worker_dies(local):
+def test_timers_go_off_between_the_right_events_of_a_backlog_while_a_worker_dies(site):
     events = checkins(12_000, 200)
-    local.files.write("in/a", lines(shuffled(events, 500)))
+    site.files.write("in/a", lines(shuffled(events, 500)))
     steps = [step("sessions", "in", update=SESSIONS)]
-    job = local.start(timed([folder(maxRate=6000)], steps, maxDelay="500ms"))
+    job = site.start(timed([folder(maxRate=6000)], steps, maxDelay="500ms"))
     wait_for_events(job, 2000)
     kill(job)
     job.succeeded()
-    assert_same(by_key(read_sink(local)), sessions(events))
-    assert checkpointed(local, "sessions") == {}
+    assert_same(by_key(read_sink(site)), sessions(events))
+    assert checkpointed(site, "sessions") == {}
 
 
 def test_a_timer_waits_for_the_watermark_and_not_for_the_clock(local):

@@ -1,12 +1,14 @@
 """The faults of a storm. Each returns once both jobs have committed new work in spite of it."""
 
 import re
+import time
 from contextlib import suppress
 
 from sites import wait_for
 from sites.faults import broken, cordoned, wait_for_minio
 from sites.kubernetes import SYSTEM, command, rig
 
+OUTAGE_S = 30
 FLAKY = [
     {"fault": "busy", "every": 7},
     {"fault": "stall", "request": "^PUT", "times": 1},
@@ -99,6 +101,7 @@ def minio_restart(storm):
         try:
             scale(0)
             wait_for(lambda: not minio(), "MinIO's end")
+            time.sleep(OUTAGE_S)
             for job in storm.jobs:
                 job.until(
                     lambda job=job: "StoreUnavailable" in str(job.condition("Stalled")),

@@ -46,7 +46,7 @@ pub struct JobFile {
     pub jobs: Vec<Entry>,
     /// The documents that are no jobs, such as a Namespace, a Secret or a ConfigMap.
     pub others: Vec<Value>,
-    pub config_maps: BTreeMap<String, BTreeMap<String, String>>,
+    pub config_maps: BTreeMap<String, ConfigMap>,
 }
 
 pub struct Entry {
@@ -151,7 +151,7 @@ impl JobFile {
                 admission::metadata(&document)?;
                 if kind == ("v1", "ConfigMap") {
                     let map: ConfigMap = admission::parse(&document)?;
-                    self.config_maps.insert(map.name_any(), map.data.unwrap_or_default());
+                    self.config_maps.insert(map.name_any(), map);
                 }
                 self.others.push(document);
                 return Ok(());

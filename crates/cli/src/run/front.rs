@@ -6,12 +6,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use axum::{Json, Router};
 use axum::body::{Body, to_bytes};
 use axum::extract::Request;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
+use axum::{Json, Router};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use hyper_util::client::legacy::Client;
@@ -77,7 +77,8 @@ impl Front {
         // There is one address, so it goes to the first stream that takes posts.
         if let Some(name) = posted.or(streams().next()).map(AnyJob::name) {
             say(format_args!("{name}: serving http://{address}/v1/"));
-            let passed = Router::new().fallback(async move |request: Request| relay.pass(&name, request).await);
+            let passed =
+                Router::new().fallback(async move |request: Request| relay.pass(&name, request).await);
             routes = routes.fallback_service(guarded(passed, address));
         }
         let (listener, closing) =

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use k8s_openapi::api::core::v1::EnvVar;
+use k8s_openapi::api::core::v1::{ConfigMap, EnvVar};
 use kube::ResourceExt;
 use regex::{Captures, Regex};
 use slatemill_crds::{AnyJob, CommonSpec, Form, Job, MapReduceJob, Phase};
@@ -34,7 +34,7 @@ fn prepare(
     job: &mut impl Job,
     options: &Options,
     root: &Location,
-    config_maps: &BTreeMap<String, BTreeMap<String, String>>,
+    config_maps: &BTreeMap<String, ConfigMap>,
 ) -> Result<(), String> {
     let rust = job.functions().into_iter().find(|(_, function)| matches!(function.form(), Form::Rust(_)));
     if let (Some((field, function)), None) = (rust, &options.worker_bin) {
@@ -48,8 +48,9 @@ fn prepare(
     }
     for name in std::mem::take(&mut spec.files_from).into_iter().map(|from| from.config_map) {
         match config_maps.get(&name) {
-            Some(files) => {
-                spec.files = files.clone().into_iter().chain(std::mem::take(&mut spec.files)).collect()
+            Some(map) => {
+                spec.files =
+                    map.data.clone().into_iter().flatten().chain(std::mem::take(&mut spec.files)).collect()
             }
             None if options.source.files.is_empty() => {
                 return Err(format!(

@@ -56,20 +56,30 @@ pub async fn apply(cluster: &Cluster, kind: &Kind, mut document: Value) -> Resul
             (method, path, media) = (Method::PATCH, format!("{path}/{name}"), "application/merge-patch+json");
         }
     }
-    cluster.client.request(request(method, &path, "", media, &document)?).await.map_err(cluster.failure(doing))
+    cluster
+        .client
+        .request(request(method, &path, "", media, &document)?)
+        .await
+        .map_err(cluster.failure(doing))
 }
 
-/// Asks whether the cluster would create this job, were its name free.
+/// Asks whether the cluster would create this job, were its name free and its namespace there.
 pub async fn rehearse(cluster: &Cluster, kind: JobKind, document: &Value) -> Result<(), Error> {
     let jobs = cluster.jobs(kind, false);
     let request = request(Method::POST, jobs.resource_url(), "&dryRun=All", "application/json", document)?;
     match cluster.client.request::<Value>(request).await {
-        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        Err(kube::Error::Api(status)) if status.is_already_exists() || status.is_not_found() => Ok(()),
         tried => tried.map(drop).map_err(cluster.failure("nothing was replaced")),
     }
 }
 
-fn request(method: Method, path: &str, query: &str, media: &str, document: &Value) -> Result<Request<Vec<u8>>, Error> {
+fn request(
+    method: Method,
+    path: &str,
+    query: &str,
+    media: &str,
+    document: &Value,
+) -> Result<Request<Vec<u8>>, Error> {
     Request::builder()
         .method(method)
         .uri(format!("{path}?fieldManager=slatemill&fieldValidation=Strict{query}"))

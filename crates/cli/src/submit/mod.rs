@@ -1,20 +1,18 @@
 //! `slatemill submit`: applies a job file, and follows its jobs to their result.
 
 mod apply;
+mod code;
 mod plan;
 
 use std::collections::BTreeMap;
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
-use serde_json::{Value, json};
+use serde_json::Value;
 use slatemill_crds::AnyJob;
 use tokio_util::task::AbortOnDropHandle;
-use xxhash_rust::xxh3::xxh3_64;
 
-use self::plan::{CODE_ANNOTATION, Step};
+use self::plan::Step;
 use crate::cluster::{self, Change, Cluster, JobKind, Stored};
 use crate::error::Error;
 use crate::follow;
@@ -54,7 +52,7 @@ pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error
 
     let mut earlier = Vec::new();
     for entry in &mut file.jobs {
-        note_code(&home(&cluster, &entry.document), entry, &file.config_maps).await?;
+        code::note(&home(&cluster, &entry.document), entry, &file.config_maps).await?;
         let Entry { job, document } = entry;
         earlier.push(match document["metadata"]["name"].as_str() {
             Some(name) => {
@@ -67,8 +65,10 @@ pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error
     let steps = plan::steps(&jobs, &earlier, options.replace).map_err(Error::Usage)?;
 
     // Nothing is deleted for the sake of a job that the cluster would then refuse.
-    for (Entry { job, document }, _) in file.jobs.iter().zip(&steps).filter(|(_, step)| **step == Step::Replace) {
-        apply::rehearse(&home(&cluster, document), JobKind::of(job), document).await?;
+    if steps.contains(&Step::Replace) {
+        for Entry { job, document } in &file.jobs {
+            apply::rehearse(&home(&cluster, document), JobKind::of(job), document).await?;
+        }
     }
     for document in &file.others {
         let cluster = home(&cluster, document);
@@ -81,7 +81,8 @@ pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error
             deadline.bound(delete(&cluster, earlier), left).await?;
         }
     }
-    let mut applied = create(&cluster, file.jobs).await?;
+    let left = "some jobs may not have been applied".into();
+    let mut applied = deadline.bound(create(&cluster, file.jobs), left).await?;
 
     // The result matters more than whether anyone still reads stdout.
     let print = |jobs: &[Stored]| match options.output.print(jobs, false) {
@@ -91,8 +92,7 @@ pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error
     if options.output == Format::Name {
         print(&applied)?;
     }
-    let result =
-        if options.detach { Ok(()) } else { follow::all(&cluster, &mut applied, deadline).await };
+    let result = if options.detach { Ok(()) } else { follow::all(&cluster, &mut applied, deadline).await };
     if options.output != Format::Name {
         print(&applied)?;
     }
@@ -101,31 +101,6 @@ pub async fn run(options: Options, flags: &cluster::Options) -> Result<(), Error
 
 fn home(cluster: &Cluster, document: &Value) -> Cluster {
     cluster.in_namespace(document["metadata"]["namespace"].as_str().unwrap_or(&cluster.namespace))
-}
-
-/// Notes on a batch job a digest of the ConfigMaps in its `filesFrom`: the file's own, or else the cluster's.
-async fn note_code(
-    cluster: &Cluster,
-    Entry { job, document }: &mut Entry,
-    in_file: &BTreeMap<String, BTreeMap<String, String>>,
-) -> Result<(), Error> {
-    if JobKind::of(job) == JobKind::Stream || job.common().files_from.is_empty() {
-        return Ok(());
-    }
-    let (maps, mut code) = (Api::<ConfigMap>::namespaced(cluster.client.clone(), &cluster.namespace), Vec::new());
-    for name in job.common().files_from.iter().map(|from| &from.config_map) {
-        code.push(match in_file.get(name) {
-            Some(files) => files.clone(),
-            None => {
-                let live = maps.get_opt(name).await.map_err(cluster.failure(format_args!("cannot read ConfigMap {name}")))?;
-                live.and_then(|map| map.data).unwrap_or_default()
-            }
-        });
-    }
-    let digest = format!("{:016x}", xxh3_64(json!(code).to_string().as_bytes()));
-    document["metadata"]["annotations"][CODE_ANNOTATION] = digest.as_str().into();
-    job.meta_mut().annotations.get_or_insert_default().insert(CODE_ANNOTATION.into(), digest);
-    Ok(())
 }
 
 /// Applies the jobs, which come in the order of `after`. There, a `generateName` less its last dash stands for the name

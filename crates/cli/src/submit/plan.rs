@@ -2,10 +2,8 @@
 
 use slatemill_crds::{AnyJob, MapReduceJob, Phase};
 
+use super::code;
 use crate::jobfile::order::{afresh, fixed_difference, has_same_result};
-
-/// Holds a digest of the ConfigMaps in a job's `filesFrom`, as they were when it was submitted.
-pub const CODE_ANNOTATION: &str = "slatemill.dev/files-digest";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -20,7 +18,7 @@ pub fn steps(jobs: &[AnyJob], earlier: &[Option<AnyJob>], replace: bool) -> Resu
     let phase = |job: &AnyJob| job.common_status().map(|status| status.phase).unwrap_or_default();
     let done = Vec::from_iter(jobs.iter().zip(earlier).map(|pair| match pair {
         (AnyJob::Batch(job), Some(any @ AnyJob::Batch(earlier))) => {
-            phase(any) == Phase::Succeeded && has_same_result(earlier, job) && setting(earlier) == setting(job)
+            phase(any) == Phase::Succeeded && has_same_result(earlier, job) && has_same_setting(earlier, job)
         }
         _ => false,
     }));
@@ -43,10 +41,12 @@ pub fn steps(jobs: &[AnyJob], earlier: &[Option<AnyJob>], replace: bool) -> Resu
                     let conflict =
                         fixed_difference(old, new).map(|field| format!("its spec.{field} cannot change"));
                     let has_begun = phase(earlier) != Phase::Pending;
-                    let is_recoded = has_begun && code(old).is_some_and(|old| Some(old) != code(new));
-                    let recoded = is_recoded.then(|| "a ConfigMap in its filesFrom has changed".into());
-                    let stale = rerun.filter(|_| has_begun).map(|(other, _)| format!("{other} is to run again"));
-                    if let Some(why) = conflict.or(recoded).or(stale) {
+                    let recoded =
+                        code::differs(old, new).then(|| "a ConfigMap in its filesFrom has changed".into());
+                    let reset =
+                        (old.spec.common.env != new.spec.common.env).then(|| "its env has changed".into());
+                    let stale = rerun.map(|(other, _)| format!("{other} is to run again"));
+                    if let Some(why) = conflict.or(recoded.or(reset).or(stale).filter(|_| has_begun)) {
                         return Err(format!(
                             "{job} has not finished, and {why}; give --replace to start it again"
                         ));
@@ -54,7 +54,9 @@ pub fn steps(jobs: &[AnyJob], earlier: &[Option<AnyJob>], replace: bool) -> Resu
                     false
                 }
                 (_, AnyJob::Stream(old)) if is_finished && old.spec.state.delete_with_job => {
-                    return Err(format!("{job} has finished, and has deleteWithJob; to lose its state and start again, delete it"));
+                    return Err(format!(
+                        "{job} has finished, and has deleteWithJob; to lose its state and start again, delete it"
+                    ));
                 }
                 // A new stream goes on from the checkpoint.
                 (_, AnyJob::Stream(_)) => is_finished,
@@ -65,12 +67,11 @@ pub fn steps(jobs: &[AnyJob], earlier: &[Option<AnyJob>], replace: bool) -> Resu
     Ok(steps)
 }
 
-fn code(job: &MapReduceJob) -> Option<&String> {
-    job.metadata.annotations.as_ref()?.get(CODE_ANNOTATION)
-}
-
 /// What decides a result on a cluster, beside the fields that do so anywhere.
-fn setting(job: &MapReduceJob) -> [Option<String>; 4] {
-    let store = job.spec.common.storage.clone().unwrap_or_default();
-    [code(job).cloned(), job.spec.common.image.clone(), store.endpoint, store.bucket]
+fn has_same_setting(earlier: &MapReduceJob, job: &MapReduceJob) -> bool {
+    let setting = |job: &MapReduceJob| {
+        let store = job.spec.common.storage.clone().unwrap_or_default();
+        [job.spec.common.image.clone(), store.endpoint, store.bucket]
+    };
+    setting(earlier) == setting(job) && !code::differs(earlier, job)
 }
