@@ -200,10 +200,10 @@ def test_a_file_resumes_after_its_finished_jobs_unless_their_code_has_changed(us
 def test_a_submit_neither_ignores_a_change_nor_redoes_what_kubectl_applied(user, cluster):
     cluster.files.write("in/a", lines([{"k": "a"}]))
 
-    def submit(label, job):
+    def submit(label, *jobs):
         code = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "code"}}
         code["data"] = {"app.py": f"def label(event, slate, ctx):\n    return {label!r}\n"}
-        return user.call("submit", user.save(code, job), "-o=json")
+        return user.call("submit", user.save(code, *jobs), "-o=json")
 
     shared = {"filesFrom": [{"configMap": "code"}], "workers": 1}
     steps = [step("label", "in", update={"python": "app:label"})]
@@ -220,7 +220,7 @@ def test_a_submit_neither_ignores_a_change_nor_redoes_what_kubectl_applied(user,
     cluster.kubectl("apply", "-f", str(user.root / user.save(copy)))
     cluster.kubectl("wait", "--for=condition=Complete", "mrj/copy", "--timeout=120s")
     uid = cluster.kubectl("get", "mrj/copy", "-o=jsonpath={.metadata.uid}")
-    assert json.loads(submit("new", copy).stdout)["metadata"]["uid"] == uid
+    assert uid in submit("new", copy, live).stdout
 
     def slow(day):
         env, output = [{"name": "DAY", "value": day}], {"path": "slow/"}

@@ -10,14 +10,16 @@ import pytest
 from e2e.stream.faults import Load, carry_on, edit, end, kill, wait_for_new_epoch
 from e2e.stream.jobs import (
     assert_ledgers,
-    assert_same,
+    by_key,
     checkpointed,
+    checksums,
     counter,
     folder,
     halted,
     ledger_job,
     ledgers,
     lines,
+    read_sink,
     step,
     stream,
     wait_for_events,
@@ -159,13 +161,17 @@ def test_a_job_is_recovered_from_a_copy_of_the_bucket_alone(cluster, api, s3):
         assert counter(job) > load.size
         wait_for_new_epoch(job, kill(job, -1))
         wait_for_events(job, len(load.events))
-        job.until(lambda: job.status()["checkpoint"]["published"], "all was published")
-        assert_same(checkpointed(other, "ledger"), ledgers(load.events))
+        right = ledgers(load.events)
+        job.until(lambda: checkpointed(other, "ledger") == right, "the slates were right")
 
-        results = other.files.names("out")
         job.delete()
         assert other.files.names("state") == []
-        assert other.files.names("out") == results
+        # A copy of a bucket lacks its open uploads, so one checkpoint's sink files may be missing.
+        results, earlier = by_key(read_sink(other)), checksums(load.events[: load.size])
+        for user, whole in checksums(load.events).items():
+            found, later = results.get(user, []), whole[len(earlier.get(user, [])) :]
+            assert not Counter(found) - Counter(whole)
+            assert found[len(found) - len(later) :] == later
     assert cluster.files.names("state/commits")
 
 

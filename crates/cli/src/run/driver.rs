@@ -113,6 +113,7 @@ impl Driver<'_> {
                             self.show::<K>(&job, &snapshot.status);
                             self.publish::<K>(&job, &snapshot.status);
                         }
+                        workers.see_off_listener().await;
                         return Ok(snapshot.status);
                     }
                     Happening::Changed(snapshot) => {

@@ -26,6 +26,7 @@ pub const WORKER_COMMAND: &str = "worker";
 const GRACE: Duration = Duration::from_secs(30);
 /// How long a worker has to exit once the run is over.
 const LAST_GRACE: Duration = Duration::from_secs(1);
+const LISTENER_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Workers {
     program: Option<PathBuf>,
@@ -74,6 +75,14 @@ impl Workers {
         self.dismiss(&id);
         self.listener.take_if(|listener| *listener == id);
         (id, loss)
+    }
+
+    /// Lets the worker that takes posts leave in good order, since it may still owe answers. The coordinator must be
+    /// reachable meanwhile, to tell it what was committed.
+    pub async fn see_off_listener(&mut self) {
+        let Some(listener) = self.listener.clone() else { return };
+        self.dismiss(&listener);
+        let _ = timeout(LISTENER_GRACE, async { while self.exit().await.0 != listener {} }).await;
     }
 
     /// Ends every worker, and waits for that.
