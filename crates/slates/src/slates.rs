@@ -39,6 +39,7 @@ pub(crate) struct Shared {
     pub config: Config,
     pub stored: Mutex<Stored>,
     closed: AtomicBool,
+    compacts: AtomicBool,
 }
 
 /// What the store holds, as the lanes may read it.
@@ -76,7 +77,8 @@ impl Slates {
         let runs = try_join_all(opening.collect::<Vec<_>>()).await?;
         let lanes = config.lanes.len();
         let stored = Stored { runs, uploaded: vec![0; lanes], ..Stored::default() };
-        let shared = Arc::new(Shared { config, stored: stored.into(), closed: false.into() });
+        let shared =
+            Arc::new(Shared { config, stored: stored.into(), closed: false.into(), compacts: true.into() });
         let lanes = (0..lanes).map(|number| {
             let shared = shared.clone();
             async move { spawn_blocking(move || Lane::open(shared, number)).await? }
@@ -93,6 +95,11 @@ impl Slates {
     pub async fn upload(&self, frozen: Vec<Frozen>, name: &str, now: i64) -> Result<Layout> {
         let (shared, name) = (self.0.0.clone(), name.to_owned());
         spawn_blocking(move || shared.upload(&frozen, &name, now)).await?
+    }
+
+    /// For when no checkpoint will follow the next. A merged run would then be stored, and never named.
+    pub fn stop_compacting(&self) {
+        self.0.0.compacts.store(false, Ordering::Relaxed);
     }
 
     #[cfg(test)]
@@ -118,7 +125,9 @@ impl Shared {
         }
         stored.runs.extend(run);
         frozen.iter().for_each(|lane| stored.uploaded[lane.lane] = lane.newest);
-        self.start_compaction(&mut stored, format!("{name}.merged.run"), now);
+        if self.go_on_compacting().is_ok() {
+            self.start_compaction(&mut stored, format!("{name}.merged.run"), now);
+        }
         Ok(Layout {
             version: Version,
             shards: config.shards,
@@ -152,7 +161,10 @@ impl Shared {
         let stack = Stack(inputs.iter().rev().map(|run| &*run.open).collect());
         let large = stack.0.iter().map(|run| run.weight()).sum::<u64>() >= LARGE_RUN_BYTES;
         let merged = self.store(name, large, |out| {
-            stack.rewrite(&self.config.held(), pruning, &self.config.scratch, out, || self.go_on())
+            stack.rewrite(&self.config.held(), pruning, &self.config.scratch, out, || {
+                self.go_on_compacting()
+            })?;
+            self.go_on_compacting()
         });
         let mut stored = self.stored.lock();
         let newest = &inputs[inputs.len() - 1].stored.name;
@@ -162,7 +174,7 @@ impl Shared {
                 stored.runs.splice(first..first + inputs.len(), [merged]);
             }
             (Err(error @ Error::Damaged { .. }), _) => stored.damage = Some(error),
-            (Err(error), _) if self.go_on().is_ok() => {
+            (Err(error), _) if self.go_on_compacting().is_ok() => {
                 tracing::warn!(%error, "a compaction failed, and will be repeated")
             }
             _ => {}
@@ -196,6 +208,13 @@ impl Shared {
             open: self.config.adopt(run).into(),
             stored: StoredRun { name, size: object.size, shards: 0..0, steps: names },
         })
+    }
+
+    fn go_on_compacting(&self) -> Result<()> {
+        if !self.compacts.load(Ordering::Relaxed) {
+            return Err(ErrorKind::Unavailable.at(&self.config.folder, "compaction was stopped"));
+        }
+        self.go_on()
     }
 
     fn go_on(&self) -> Result<()> {

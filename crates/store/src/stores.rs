@@ -149,6 +149,17 @@ impl Stores {
         self.backend(&upload.location).complete(upload).await
     }
 
+    /// Writes an S3 upload's parts anew, from a `copy` of its bytes. MinIO loses them if it crashes while it completes
+    /// the upload. `NotFound` means that the upload or the copy is gone.
+    pub async fn refill(&self, upload: &Upload, copy: &Location) -> Result<()> {
+        let copy = self.open(&self.head(copy).await?)?;
+        // Backwards, since the first parts alone would pass for a whole upload.
+        for (number, range) in crate::write::parts_of(copy.object().size).into_iter().rev() {
+            self.s3.put_part(upload, number, copy.fetch(range).await?).await?;
+        }
+        Ok(())
+    }
+
     /// Whether the object at the upload's location is the one that this upload made.
     pub async fn is_completed(&self, upload: &Upload) -> Result<bool> {
         self.backend(&upload.location).is_completed(upload).await

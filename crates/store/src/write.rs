@@ -1,6 +1,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::mem;
+use std::ops::Range;
 
 use tokio_util::task::AbortOnDropHandle;
 
@@ -13,6 +14,22 @@ const PARTS_PER_DOUBLING: i32 = 1000;
 const PARTS_IN_FLIGHT: usize = 3;
 /// Writes to a file are gathered up to this size. Larger ones go straight through.
 const FILE_BUFFER_BYTES: usize = 256 << 10;
+
+fn part_bytes(earlier_parts: i32) -> usize {
+    FIRST_PART_BYTES << (earlier_parts / PARTS_PER_DOUBLING).min(9)
+}
+
+/// Each part's number and bytes, as a [`Writer`] cuts an object of `size`.
+pub(crate) fn parts_of(size: u64) -> Vec<(i32, Range<u64>)> {
+    let (mut parts, mut start) = (Vec::new(), 0);
+    while start < size || parts.is_empty() {
+        let earlier = parts.len() as i32;
+        let end = size.min(start + part_bytes(earlier) as u64);
+        parts.push((earlier + 1, start..end));
+        start = end;
+    }
+    parts
+}
 
 /// A blocking writer of one object. To S3 it sends parts in the background, and holds about 32 MiB.
 /// Its errors hold an [`Error`]: see [`Error::from_io`]. Dropped unfinished, it publishes nothing.
@@ -95,7 +112,7 @@ impl Writer {
             }
             return Ok(bytes.len());
         }
-        let part_bytes = FIRST_PART_BYTES << (self.parts / PARTS_PER_DOUBLING).min(9);
+        let part_bytes = part_bytes(self.parts);
         let taken = bytes.len().min(part_bytes - self.buffer.len());
         if self.parts > 0 {
             self.buffer.reserve_exact(part_bytes - self.buffer.len());

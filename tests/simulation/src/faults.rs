@@ -107,6 +107,17 @@ pub fn mishap(whom: &str) -> Option<Mishap> {
     Some(mishap)
 }
 
+/// Whether the store crashes while it completes an upload. MinIO has then lost the parts, and made no object.
+pub fn tear() -> bool {
+    let mut weather = WEATHER.lock();
+    if weather.mishaps == 0 || !one_in(weather.mishap_odds.min(20)) {
+        return false;
+    }
+    weather.mishaps -= 1;
+    tally("uploads that lost their parts");
+    true
+}
+
 /// Whether a call of a batch function goes wrong.
 pub fn whim() -> Option<Whim> {
     let mut weather = WEATHER.lock();

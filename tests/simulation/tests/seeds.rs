@@ -26,6 +26,7 @@ fn jobs_give_the_sequential_answer_under_every_kind_of_fault() {
         "to the operator: late",
         "to a peer: lost",
         "runs lost or damaged",
+        "uploads that lost their parts",
         "compactions",
         "states found free of garbage",
         "streams deleted and applied again",

@@ -28,7 +28,7 @@ pub(super) fn of_answer(
     use ErrorKind::{NotFound, Refused, Unavailable};
     let (kind, mend) = match (code.unwrap_or_default(), status) {
         ("NoSuchBucket", _) => (Refused, "; create the bucket, or correct storage.bucket"),
-        ("NoSuchKey" | "NoSuchUpload", _) => (NotFound, ""),
+        ("NoSuchKey" | "NoSuchUpload" | "InvalidPart", _) => (NotFound, ""),
         ("" | "NotFound", Some(404)) => return NotFound.at(what, "there is no such object"),
         (_, Some(412)) => return Error::changed(what),
         (_, Some(416)) => return Error::short(what),

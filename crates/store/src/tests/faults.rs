@@ -144,3 +144,18 @@ fn a_wrong_key_or_bucket_is_refused_with_its_cause() {
         );
     }
 }
+
+#[test]
+fn an_upload_with_no_parts_is_filled_from_a_copy_but_never_completes_twice() {
+    let Some(minio) = Minio::shared() else { return };
+    let (place, body) = (Place::in_minio(minio), pattern((16 << 20) + 1));
+    let copy = place.put("copy", &body).location;
+    let upload = RUNTIME.block_on(place.stores.begin_upload(&place.at("file"))).unwrap();
+    let complete = || RUNTIME.block_on(place.stores.complete(&upload)).map_err(|error| error.kind());
+    let refill = || RUNTIME.block_on(place.stores.refill(&upload, &copy)).map_err(|error| error.kind());
+    assert_eq!([complete(), refill(), complete()], [Err(ErrorKind::NotFound), Ok(()), Ok(())]);
+    assert!(place.get("file").unwrap() == body);
+
+    RUNTIME.block_on(place.stores.delete(&place.top, &[place.at("file")])).unwrap();
+    assert_eq!([refill(), complete()], [Err(ErrorKind::NotFound); 2]);
+}

@@ -153,7 +153,10 @@ impl Engine {
     }
 
     /// Sets aside all that has changed, and stores it in the background.
-    fn freeze(&mut self, Freeze { number, clock }: Freeze) -> Result {
+    fn freeze(&mut self, Freeze { number, clock, is_last }: Freeze) -> Result {
+        if is_last {
+            self.bench.shelf.slates.stop_compacting();
+        }
         // A freeze that fails has taken part of what a remnant would need.
         let share = self.set_aside().inspect_err(|_| self.keeper = None)?;
         self.keeper.iter_mut().for_each(|keeper| keeper.freeze(number, share.output.clone()));

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use slatemill_protocol::stream::CheckpointId;
-use slatemill_store::{Error, ErrorKind, Source, Stores, Upload};
+use slatemill_store::{Error, ErrorKind, Location, Source, Stores, Upload, Writer};
 
 use crate::fault::{Fault, Result};
 use crate::plan::Plan;
@@ -91,24 +91,28 @@ impl Spooled {
             let json = serde_json::to_vec(&uploads).map_err(|error| ErrorKind::Invalid.at(&record, error))?;
             stores.put(&record, json.into()).await?;
         }
-        let filling = self.0.into_values().zip(uploads).map(|(files, upload)| {
-            let stores = stores.clone();
-            async {
-                tokio::task::spawn_blocking(move || {
-                    let mut writer = stores.upload_writer(&upload)?;
-                    let failed = |error| Error::from_io(&upload.location, error);
-                    for file in files {
-                        let lines =
-                            Source::from_file(file.try_clone().map_err(failed)?, upload.location.clone())?;
-                        let mut lines =
-                            io::BufReader::with_capacity(256 << 10, lines.stream(0..lines.object().size, 0));
-                        io::copy(&mut lines, &mut writer).map_err(failed)?;
-                    }
-                    writer.finish().map(|_| upload)
-                })
-                .await?
+        let mut filling = Vec::new();
+        for (files, upload) in self.0.into_values().zip(&uploads) {
+            for copy in [None].into_iter().chain(plan.state.copy_of(id, upload)?.map(Some)) {
+                let (stores, files, upload) = (stores.clone(), files.clone(), upload.clone());
+                let filled = tokio::task::spawn_blocking(move || {
+                    let writer =
+                        copy.map_or_else(|| stores.upload_writer(&upload), |copy| stores.writer(&copy))?;
+                    fill(writer, &files, &upload.location)
+                });
+                filling.push(async { filled.await? });
             }
-        });
-        try_join_all(Vec::from_iter(filling)).await
+        }
+        try_join_all(filling).await.map(|_| uploads)
     }
+}
+
+fn fill(mut writer: Writer, files: &[Arc<File>], sink_file: &Location) -> Result<(), Error> {
+    let failed = |error| Error::from_io(sink_file, error);
+    for file in files {
+        let lines = Source::from_file(file.try_clone().map_err(failed)?, sink_file.clone())?;
+        let mut lines = io::BufReader::with_capacity(256 << 10, lines.stream(0..lines.object().size, 0));
+        io::copy(&mut lines, &mut writer).map_err(failed)?;
+    }
+    writer.finish().map(drop)
 }

@@ -86,8 +86,10 @@ impl<L: Link> Committer<L> {
             }
             all.sort_by_key(|part| part.member);
             let records = all.iter().filter(|part| !part.uploads.is_empty());
-            let records =
-                records.map(|part| self.state.uploads(cut.id, part.member)).collect::<Result<_, _>>()?;
+            let records = records.map(|part| self.state.uploads(cut.id, part.member));
+            let uploads = all.iter().flat_map(|part| &part.uploads);
+            let copies = uploads.filter_map(|upload| self.state.copy_of(cut.id, upload).transpose());
+            let records = records.chain(copies).collect::<Result<_, _>>()?;
             self.commit_cut(plan, cut, all).await?;
             drop(collect.send(((&self.last).into(), records)));
             self.team.signal(Signal::Published);

@@ -242,7 +242,8 @@ impl Leader {
     }
 
     fn freeze(&mut self, now: Duration) -> Result<Next> {
-        let (freeze, span) = (Freeze { number: self.number, clock: self.clock() }, self.pacer.freeze(now));
+        let freeze = Freeze { number: self.number, clock: self.clock(), is_last: self.closing().is_some() };
+        let span = self.pacer.freeze(now);
         let id = CheckpointId { number: self.number, epoch: self.team.epoch };
         let mut cut = Cut::new(id, freeze.clock, Some(span), self.progress());
         self.intake.record(&mut cut);

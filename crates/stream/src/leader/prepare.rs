@@ -77,7 +77,7 @@ impl<L: Link> Committer<L> {
             plan.sinks.iter().chain([earlier.path()]).any(|folder| folder.contains(&upload.location))
                 || plan.root.contains(&upload.location)
         });
-        self.warnings = found.publish_sinks(&self.stores).await?;
+        self.warnings = found.publish_sinks(&self.stores, earlier).await?;
         check_fit(&found, plan)?;
         // A job that is running soon deletes its small runs, so those come first. An epoch that was too late for one has
         // still copied the large ones, which last.

@@ -27,7 +27,7 @@ pub struct Collector {
 
 impl Collector {
     /// First sweeps up after the epochs before `epoch`, which starts from `start`. Then it deletes what each checkpoint
-    /// that is `published` retires, and the records of its uploads that come with it.
+    /// that is `published` retires, and the records and copies of its uploads that come with it.
     pub async fn run(
         self,
         epoch: Epoch,

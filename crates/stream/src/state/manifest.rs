@@ -18,6 +18,7 @@ use crate::tick::{Clock, Marks};
 
 /// Version 2 only adds fields, but a build that reads 1 would drop them in silence.
 const VERSION: u32 = 2;
+const MOST_REFILLS: usize = 3;
 
 /// All that a checkpoint consists of.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,21 +170,39 @@ impl Manifest {
     /// The marker comes first, because a later incarnation that missed it would write the same events again.
     pub async fn publish(&self, stores: &Stores, state: &StateFolder) -> Result<Vec<String>> {
         stores.put(&state.marker(self.incarnation, self.id)?, Default::default()).await?;
-        self.publish_sinks(stores).await
+        self.publish_sinks(stores, state).await
     }
 
     /// Gives a warning for each file that is neither staged nor in place. Its reader may simply have taken it away,
     /// so that cannot stop the job.
-    pub async fn publish_sinks(&self, stores: &Stores) -> Result<Vec<String>> {
-        let complete = async |upload: &Upload| match stores.complete(upload).await {
-            Err(Error::NotFound { what, .. }) => Ok(Some(format!(
-                "the sink file {what} is gone; unless a reader removed it, its events are missing"
-            ))),
-            done => done.map(|()| None),
-        };
+    pub async fn publish_sinks(&self, stores: &Stores, state: &StateFolder) -> Result<Vec<String>> {
+        let complete =
+            async |upload: &Upload| match complete(stores, upload, state.copy_of(self.id, upload)?).await {
+                Err(Error::NotFound { .. }) => Ok(Some(format!(
+                    "the sink file {} is gone; unless a reader removed it, its events are missing",
+                    upload.location
+                ))),
+                done => done.map(|()| None),
+            };
         let warnings = futures::future::try_join_all(self.uploads.iter().map(complete)).await?;
         Ok(warnings.into_iter().flatten().collect())
     }
+}
+
+/// An upload that has lost its parts is filled again. It is never begun again, so it still completes only once.
+async fn complete(stores: &Stores, upload: &Upload, copy: Option<Location>) -> Result<()> {
+    let Some(copy) = copy else { return stores.complete(upload).await };
+    for _ in 0..MOST_REFILLS {
+        match stores.complete(upload).await {
+            Err(Error::NotFound { .. }) => match stores.refill(upload, &copy).await {
+                // Another worker may have been quicker.
+                Err(Error::NotFound { .. }) if stores.is_completed(upload).await? => return Ok(()),
+                refilled => refilled?,
+            },
+            done => return done,
+        }
+    }
+    Err(ErrorKind::Unavailable.at(&upload.location, "the store keeps losing the parts of its upload"))
 }
 
 fn checksum(manifest: &RawValue) -> String {

@@ -21,7 +21,7 @@ mod snapshot;
 mod tests;
 
 use slatemill_protocol::stream::{CheckpointId, Epoch};
-use slatemill_store::{Location, Result, Stores};
+use slatemill_store::{Location, Result, Stores, Upload};
 
 pub use self::fit::check_fit;
 pub use self::garbage::{Collector, sweep};
@@ -105,6 +105,12 @@ impl StateFolder {
 
     pub fn uploads(&self, id: CheckpointId, member: usize) -> Result<Location> {
         self.own.join(&(self.stem(id, member) + UPLOADS))
+    }
+
+    /// Where a sink file's lines are kept until it is published. A rename needs none.
+    pub fn copy_of(&self, id: CheckpointId, upload: &Upload) -> Result<Option<Location>> {
+        let name = format!("{}-{}-{}-{}.copy", id.epoch, id.number, self.tag, upload.location.name());
+        upload.location.as_path().is_none().then(|| self.own.join(&name)).transpose()
     }
 
     /// Sink files sort by checkpoint, and those of different jobs never share a name.

@@ -149,4 +149,7 @@ pub struct Freeze {
     /// The checkpoint's number.
     pub number: u64,
     pub clock: Clock,
+    /// Whether the epoch is to end with it.
+    #[serde(default)]
+    pub is_last: bool,
 }

@@ -41,7 +41,7 @@ pub async fn play() {
 }
 
 /// Has the store lose a map task's output, or flip one of its bits.
-fn spoil_a_run(cluster: &Cluster<Referee>) {
+fn spoil_a_run(_: &Cluster<Referee>) {
     let mut bucket = bucket();
     let runs = Vec::from_iter(
         bucket.under(&format!("{WORK}runs/")).map(|(key, run)| (key.to_owned(), run.body.clone())),
@@ -52,7 +52,6 @@ fn spoil_a_run(cluster: &Cluster<Referee>) {
     let (key, run) = pick(&runs);
     note(format_args!("the store spoils {key}"));
     tally("runs lost or damaged");
-    cluster.kind.excuse_lost_runs();
     bucket.lose(&key);
     if one_in(2) {
         // The footer's version is left alone: a higher one is refused as newer, not run again.

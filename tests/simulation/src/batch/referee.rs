@@ -26,7 +26,6 @@ pub struct Referee {
 #[derive(Default)]
 struct History {
     leases: Leases,
-    runs_were_lost: bool,
     /// Whether a late delete of the earlier marker took the new one, in a store that ignores conditions.
     marker_was_taken: bool,
 }
@@ -41,10 +40,6 @@ impl Referee {
             parts.chain([SUCCESS.into(), "out/notes".into()]).for_each(|key| bucket.upload(&key, EARLIER));
         }
         Self { problem, history: Mutex::default() }
-    }
-
-    pub fn excuse_lost_runs(&self) {
-        self.history.lock().runs_were_lost = true;
     }
 
     pub fn changed(&self, bucket: &Bucket, Change { key, by, before, after }: Change<'_>) {
@@ -75,7 +70,7 @@ impl Referee {
         for error in &status.errors {
             let says = |cause| error.message.contains(cause);
             let is_fair =
-                says(ON_PURPOSE) || says(CRASH) || (history.runs_were_lost && says("missing or damaged"));
+                says(ON_PURPOSE) || says(CRASH) || (bucket.has_lost_data && says("missing or damaged"));
             ensure!(is_fair, "{} used up an attempt by no fault of its own: {}", error.id, error.message);
         }
         if status.common.phase == Phase::Succeeded {

@@ -175,7 +175,14 @@ impl Requests for Client {
         let (id, numbers) = (id.to_owned(), Vec::from_iter(parts.iter().map(|part| part.number)));
         let complete = move |bucket: &mut Bucket, key: &str, by: &str| {
             let open = bucket.open(&id)?;
-            let body = Vec::from_iter(numbers.iter().map(|number| &open.parts[number][..])).concat();
+            if faults::tear() {
+                open.parts.clear();
+                bucket.has_lost_data = true;
+                return Err(ErrorKind::Unavailable.at(key, "the store crashed"));
+            }
+            let parts: Option<Vec<_>> =
+                numbers.iter().map(|number| Some(&open.parts.get(number)?[..])).collect();
+            let body = parts.ok_or_else(|| ErrorKind::NotFound.at(key, "there is no such part"))?.concat();
             let token = bucket.uploads.remove(&id).map(|open| open.token);
             bucket.write(key, Stored::new(body.into(), by, token));
             Ok(())

@@ -34,6 +34,8 @@ pub struct Bucket {
     pub down_until: Duration,
     /// Whether a delete's `If-Match` is ignored, as some stores do.
     pub ignores_conditions: bool,
+    /// Whether it has lost a run, or an upload's parts.
+    pub has_lost_data: bool,
     referee: Option<Referee>,
 }
 
@@ -94,6 +96,7 @@ impl Bucket {
     /// Loses an object, as no store should.
     pub fn lose(&mut self, key: &str) {
         self.objects.remove(key);
+        self.has_lost_data = true;
     }
 
     fn found(&self, key: &str) -> Result<&Stored> {

@@ -46,15 +46,20 @@ impl Client {
         let entries = Vec::from_iter((0..within(1..4)).map(entry));
         let (ids, body) = (entries.iter().map(|entry| entry.id).collect(), lines(&entries));
         let key = if one_in(2) { format!("idempotency-key: {number}\r\n") } else { String::new() };
+        // Under `atMostOnce`, a try that a failure cut off may have spent the key and lost the events.
+        let (may_lose, mut fewest) = (self.0.borrow().kind.problem.mode == Mode::AtMostOnce, 1);
         for _ in 0..MOST_TRIES {
             let Some(address) = self.any_pod().await else { continue };
             let status = call(address, "POST /v1/sources/posts", &key, &body).await.map(|(status, _)| status);
             note(format_args!("post {number} to {address} gets {status:?}"));
             tally(&format!("posts answered {}", status.map_or("never".into(), |status| status.to_string())));
+            if may_lose && matches!(status, None | Some(504)) {
+                fewest = 0;
+            }
             match status {
                 // A client that has not heard its 200 sends the same again.
                 Some(200) if !key.is_empty() && one_in(3) => {}
-                Some(200) => return Post { ids, times: 1..=1 },
+                Some(200) => return Post { ids, times: fewest..=1 },
                 None | Some(504) if key.is_empty() => return Post { ids, times: 0..=1 },
                 None | Some(429 | 503 | 504) => sleep(millis(100..500)).await,
                 Some(status) => crate::world::fail(format_args!("post {number} got {status}")),
