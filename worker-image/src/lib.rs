@@ -4,6 +4,7 @@
 //! the entrypoint of the job's image.
 
 mod batch;
+mod heap;
 mod link;
 mod observe;
 mod scratch;
@@ -78,6 +79,7 @@ fn runtime() -> Result<Runtime, Error> {
 }
 
 fn run(registry: Registry) -> Result<(), Error> {
+    heap::return_freed_memory();
     let (place, format) = (settings::place()?, settings::log_format()?);
     format.start(if place.local_workers.is_some() { "error,function=info" } else { "info,aws=warn" });
 
