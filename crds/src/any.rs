@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kube::api::ObjectMeta;
+use kube::core::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize, Serializer};
 

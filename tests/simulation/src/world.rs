@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
@@ -148,6 +149,7 @@ pub fn end(failure: Option<String>) -> ! {
     let mut outcome = world().outcome.lock();
     (outcome.failure, outcome.simulated) = (failure, now());
     outcome.fingerprint ^= host::fingerprint();
-    println!("{}", serde_json::json!(*outcome));
+    // A sweep that was killed reads nothing, and a panic here would wait for the lock above.
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(*outcome));
     std::process::exit(0)
 }

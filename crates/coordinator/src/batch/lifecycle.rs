@@ -25,10 +25,10 @@ impl BatchCoordinator {
     }
 
     /// Whether parts may be showing. Only a failure cuts that short, because stopping would leave some of the output.
+    /// That holds too while a part that the store has lost is made again.
     fn is_publishing(&self) -> bool {
-        let tasks = &self.book.status.tasks;
-        let has_parts = tasks.map.is_complete() && tasks.reduce.is_complete();
-        tasks.publish.highest_attempt.is_some() && has_parts && !self.book.status.common.is_finished()
+        let status = &self.book.status;
+        status.tasks.publish.highest_attempt.is_some() && !status.common.is_finished()
     }
 
     /// The first stage with a task left.
@@ -93,7 +93,7 @@ impl BatchCoordinator {
         }
         if self.closing_deadline().is_some_and(|deadline| deadline <= self.now) {
             let cause = self.stalled().map_or("no worker came to do it".into(), |cause| cause.message);
-            if self.stage() == Some(Stage::Publish) {
+            if self.stage().is_some_and(|stage| stage != Stage::Clean) {
                 self.fail(Cause::new("PublishAbandoned", &cause));
             }
             self.give_up_cleaning(&cause);

@@ -406,6 +406,17 @@ fn publishing_once_begun_outlasts_suspension_deletion_and_the_loss_of_its_worker
 }
 
 #[test]
+fn a_part_that_is_lost_while_publishing_is_made_again_even_for_a_deleted_job() {
+    let mut world = World::mapping(1, 0, 1, json!({}));
+    world.succeed(0);
+    world.finish(0, Ok(Done { lost: vec![id("map-0.1")], ..Done::default() }));
+    world.edit(|job| job.metadata.deletion_timestamp = Some(Timestamp::UNIX_EPOCH.into()));
+    assert_eq!(world.holding(0), ["map-0.2"]);
+    world.run_out(&[0]);
+    assert_eq!((world.counted("publish"), world.counted("clean")), (1, 1));
+}
+
+#[test]
 fn a_new_worker_may_have_the_name_of_one_that_died_with_the_last_coordinator() {
     let mut world = World::mapping(1, 1, 1, json!({}));
     world.workers.clear();
