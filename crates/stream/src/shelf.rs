@@ -15,6 +15,7 @@ pub const READ_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Shelf {
     pub slates: Slates,
     pub lanes: Vec<Mutex<Lane>>,
+    pub cache_bytes: usize,
     lane_shards: Vec<Shards>,
     shards: u32,
     /// The running time at the epoch's start, and when that was.
@@ -25,11 +26,11 @@ pub struct Shelf {
 
 impl Shelf {
     pub async fn open(config: Config, start: &Start) -> Result<Self> {
-        let (lane_shards, shards) = (config.lanes.clone(), config.shards);
+        let (lane_shards, shards, cache_bytes) = (config.lanes.clone(), config.shards, config.cache_bytes);
         let (slates, lanes) = Slates::open(config, &start.layout).await?;
         let lanes = lanes.into_iter().map(Mutex::new).collect();
         let started = (start.clock.running, Instant::now());
-        Ok(Self { slates, lanes, lane_shards, shards, started, journal: Mutex::default() })
+        Ok(Self { slates, lanes, cache_bytes, lane_shards, shards, started, journal: Mutex::default() })
     }
 
     /// The job's running time, in milliseconds.
@@ -53,16 +54,10 @@ impl Shelf {
                     lane.try_lock_until(deadline)?.scan(table, page(prefix, after, *limit), now)
                 }
             };
-            found.extend(slates.inspect_err(|error| tracing::warn!(%error, "cannot read a slate")).ok()?);
-            if let Query::Page { limit, .. } = query {
-                found.sort_unstable();
-                found.truncate(*limit);
-                if found.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > Page::MAX_BYTES {
-                    return None;
-                }
-            }
+            let slates = slates.inspect_err(|error| tracing::warn!(%error, "cannot read a slate")).ok()?;
+            found = joined(found, as_text(slates), query)?;
         }
-        Some(as_text(found))
+        Some(found)
     }
 
     /// An entry of a source's ledger. Ledgers are in shard 0, and so in the leader's first lane.
@@ -94,8 +89,38 @@ pub fn page<'a>(prefix: &'a str, after: &'a Option<String>, limit: usize) -> Pag
     Page { prefix: prefix.as_bytes(), after: after.as_deref().map(str::as_bytes), limit }
 }
 
+/// The answer to `query` that two parts of it make, unless it is too large for a page.
+pub fn joined(
+    mut found: Vec<(String, String)>,
+    more: Vec<(String, String)>,
+    query: &Query,
+) -> Option<Vec<(String, String)>> {
+    found.extend(more);
+    let Query::Page { limit, .. } = query else { return Some(found) };
+    found.sort_unstable();
+    found.truncate(*limit);
+    let bytes: usize = found.iter().map(|(key, value)| key.len() + value.len()).sum();
+    (bytes <= Page::MAX_BYTES).then_some(found)
+}
+
 /// Keys and values are stored from text, so nothing is lost.
 pub fn as_text(slates: Vec<(Vec<u8>, Vec<u8>)>) -> Vec<(String, String)> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     slates.iter().map(|(key, value)| (text(key), text(value))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_that_each_fit_a_page_may_be_too_large_together() {
+        let part = |key: &str| vec![(key.to_owned(), "1".repeat(Page::MAX_BYTES / 2))];
+        let keys = |limit| {
+            let query = Query::Page { prefix: String::new(), after: None, limit };
+            joined(part("b"), part("a"), &query)
+                .map(|page| Vec::from_iter(page.into_iter().map(|(key, _)| key)))
+        };
+        assert_eq!((keys(1), keys(2)), (Some(vec!["a".to_owned()]), None));
+    }
 }

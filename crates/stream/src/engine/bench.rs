@@ -16,8 +16,10 @@ use crate::shelf::Shelf;
 use crate::team::Team;
 use crate::tick::Tick;
 
-/// The memory for held events, over all lanes and updaters.
-const HELD_BYTES: usize = 64 << 20;
+/// The memory for held events, over all lanes and updaters, beside a slate cache of this size.
+fn held_bytes(cache_bytes: usize) -> usize {
+    (cache_bytes / 4).clamp(1 << 20, 64 << 20)
+}
 
 pub struct Bench {
     pub plan: Arc<Plan>,
@@ -47,7 +49,7 @@ impl Bench {
         producers: Producers,
         era: u64,
     ) -> Self {
-        let room = HELD_BYTES / shelf.lanes.len() / plan.updaters().count().max(1);
+        let room = held_bytes(shelf.cache_bytes) / shelf.lanes.len() / plan.updaters().count().max(1);
         let holds = |_| {
             plan.updaters()
                 .filter_map(|(step, _)| Some(Hold::new(plan.held_table(step)?, room, era)))

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::{Refusal, Server, json};
 use crate::exchange::{Answer, Call, Query};
-use crate::shelf::READ_PATIENCE;
+use crate::shelf::{READ_PATIENCE, joined};
 use crate::state::{Snapshot, StateFolder};
 
 /// Says that an answer comes from the checkpoint with this number, and not from live slates.
@@ -78,8 +78,7 @@ pub(super) async fn page(
         return Err(Refusal::new(StatusCode::BAD_REQUEST, format!("limit must be from 1 to {MAX_LIMIT}")));
     }
     // One more than is wanted shows whether there is a next page.
-    let mut found = server.read(&step, Query::Page { prefix, after, limit: limit + 1 }).await?;
-    found.slates.sort_unstable();
+    let found = server.read(&step, Query::Page { prefix, after, limit: limit + 1 }).await?;
     let next = (found.slates.len() > limit).then(|| found.slates[limit - 1].0.as_str());
     let entry = |(key, value): &(String, String)| {
         format!(r#"{{"key":{},"value":{value}}}"#, Value::from(key.as_str()))
@@ -122,7 +121,7 @@ impl Server {
         let mut all = Vec::new();
         for answer in join_all(calls).await {
             let Answer::Slates(slates) = answer else { return None };
-            all.extend(slates);
+            all = joined(all, slates, query)?;
         }
         Some(all)
     }
