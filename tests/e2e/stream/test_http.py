@@ -62,10 +62,11 @@ def test_an_idempotency_key_counts_once_even_after_the_workers_are_replaced(site
         assert list(replies) == [200] * 6
     assert clients[0].slate("count", "a") == 1
 
-    epoch = job.status()["epoch"]
-    for worker in holders(job):
+    epoch, killed = job.status()["epoch"], holders(job)
+    for worker in killed:
         job.signal(worker, SIGKILL)
     job.until(lambda: job.status()["epoch"] > epoch, "a new epoch began")
+    job.until(lambda: set(killed).isdisjoint(job.workers()), "the killed workers showed as gone")
     for key in ["first", "second"]:
         job.until(lambda key=key: Client(job).try_post([{"k": "a"}], key) == 200, "a post got 200")
     job.until(lambda: checkpointed(site, "count") != {"a": 1}, "the checkpoint was in the store")
