@@ -11,6 +11,8 @@ pub const MAX_RECORD_BYTES: usize = 512 << 20;
 pub(crate) const HEADER_BYTES: usize = 21;
 const CHECKSUM_BYTES: usize = 8;
 const MAX_BLOCK_BYTES: usize = 2 * MAX_RECORD_BYTES;
+/// The most that one byte of LZ4 can stand for. A header that claims more is given no memory.
+const MAX_EXPANSION: usize = 255;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -38,7 +40,8 @@ impl Header {
             section: word(16)?,
             kind: *block.get(20)?,
         };
-        (header.stored <= header.length && header.length <= MAX_BLOCK_BYTES).then_some(header)
+        let longest = header.stored.saturating_mul(MAX_EXPANSION).min(MAX_BLOCK_BYTES);
+        (header.stored..=longest).contains(&header.length).then_some(header)
     }
 
     /// Fills in the room left at the start of `block`. Seeding the checksum with the block's offset exposes

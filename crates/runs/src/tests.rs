@@ -150,6 +150,19 @@ fn any_flipped_bit_or_lost_tail_is_detected_and_named() {
 }
 
 #[test]
+fn a_block_is_given_no_more_memory_than_it_could_fill() {
+    let (mut block, mut spare) = (vec![0; block::HEADER_BYTES + 100], Vec::new());
+    block::Header { stored: 100, length: 1 << 30, section: 0, kind: 0 }.seal(&mut block, 0);
+    assert!(block::unseal(&mut block, 0, &mut spare).is_none());
+    assert_eq!(spare.capacity(), 0);
+
+    let zeros = [(0, vec![], vec![0; 4 << 20])];
+    let densest = write(&zeros, Shape { compress: true, ..Shape::SCANNED });
+    assert!(densest.len() < (4 << 20) / 250);
+    assert!(drain(open(&densest).unwrap().whole().scan(0)).unwrap() == zeros);
+}
+
+#[test]
 fn a_newer_version_is_refused_by_name() {
     let mut bytes = write(&[], Shape::SCANNED);
     let version = bytes.len() - 12;
