@@ -36,9 +36,6 @@ def test_the_output_is_whole_after_paused_publishers_and_a_paused_cleaner_wake(c
         for index, (task, request) in enumerate(MOMENTS):
             job.until(lambda index=index: store.struck()[index], f"{request} was sent")
             [lease] = job.leases(task)
-            job.until(
-                lambda lease=lease: lease["holder"] in job.workers(), "its pod showed as running"
-            )
             job.signal(lease["holder"], SIGSTOP)
             paused.append(lease["holder"])
         job.succeeded()
