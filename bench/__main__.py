@@ -10,7 +10,7 @@ import os
 import sys
 from pathlib import Path
 
-from bench import buckets, cluster, growth, memory
+from bench import buckets, cluster, features, growth, memory, nexmark, stream_costs
 from bench.figures import Benchmark, report
 from bench.hot_stream import hot_stream
 from bench.live import idle, post_latency
@@ -25,13 +25,15 @@ STREAMS: dict[str, Benchmark] = {
     "hot-stream": hot_stream,
 }
 TARGETS = buckets.ON_CLUSTER | buckets.FAR_STORE | growth.BENCHMARKS | STREAMS
-TARGETS |= memory.LOCAL | memory.IN_PODS
+TARGETS |= memory.LOCAL | memory.IN_PODS | stream_costs.BENCHMARKS
+TARGETS |= {"nexmark": nexmark.race, "features": features.race}
 GROUPS = {
     "cluster": list(cluster.BENCHMARKS),
     "minio": list(buckets.ON_CLUSTER),
     "far": list(buckets.FAR_STORE),
     "growth": list(growth.BENCHMARKS),
     "streams": list(STREAMS),
+    "stream-costs": list(stream_costs.BENCHMARKS),
     "memory": list(memory.LOCAL),
     "memory-pods": list(memory.IN_PODS),
 }

@@ -16,6 +16,7 @@ PEERS = {
     "spark": ["pyspark==4.3.0"],
     "flink": ["apache-flink==2.3.0"],
     "bytewax": ["bytewax==0.21.1"],
+    "quix": ["quixstreams==3.28.1"],
     "ray": [
         "ray[data]==2.61.0",
         "pandas==3.1.2",

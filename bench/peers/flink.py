@@ -1,8 +1,20 @@
-"""Flink's mini-cluster, running a job written in Java."""
+"""Flink's mini-cluster, running a job written in Java or in SQL."""
 
-from bench.peers import CORES, LOOPBACK, MEMORY, SCRATCH, SOURCE, TARGET, jvm, main, run
+from collections.abc import Callable
 
-JOB = "FlinkCheckins"
+from bench.peers import (
+    CORES,
+    LOOPBACK,
+    MEMORY,
+    SCRATCH,
+    SOURCE,
+    TARGET,
+    flink_nexmark,
+    jvm,
+    main,
+    run,
+)
+
 LIBRARIES = jvm.package_folder("pyflink") / "lib"
 HOSTS = ["jobmanager.bind-host", "jobmanager.rpc.address", "rest.address", "rest.bind-address"]
 HOSTS += ["taskmanager.bind-host", "taskmanager.host"]
@@ -24,9 +36,36 @@ OPTIONS = [
 ]
 
 
+# As Flink's guide to tuning SQL advises.
+SQL_OPTIONS = [
+    "table.local-time-zone=UTC",
+    "table.exec.mini-batch.enabled=true",
+    "table.exec.mini-batch.allow-latency=1s",
+    "table.exec.mini-batch.size=50000",
+    "taskmanager.memory.managed.size=1g",
+]
+
+
+def java(job: str, *arguments: object) -> None:
+    classes = f"{jvm.jar(job)}:{LIBRARIES / '*'}"
+    run("java", f"-Xmx{MEMORY}", *jvm.OPTIONS, "-cp", classes, job, *arguments, *OPTIONS)
+
+
 def checkins() -> None:
-    java = ["java", f"-Xmx{MEMORY}", *jvm.OPTIONS, "-cp", f"{jvm.jar(JOB)}:{LIBRARIES / '*'}"]
-    run(*java, JOB, SOURCE, TARGET, *OPTIONS)
+    java("FlinkCheckins", SOURCE, TARGET)
 
 
-main(checkins, prepare=lambda: jvm.compile_jar(JOB, LIBRARIES))
+def nexmark(number: int) -> Callable[[], None]:
+    def query() -> None:
+        java("FlinkSql", flink_nexmark.statements(number, TARGET.parent), *SQL_OPTIONS)
+
+    query.__name__ = f"nexmark_{number}"
+    return query
+
+
+def prepare() -> None:
+    for job in ["FlinkCheckins", "FlinkSql"]:
+        jvm.compile_jar(job, LIBRARIES)
+
+
+main(checkins, *map(nexmark, flink_nexmark.QUERIES), prepare=prepare)

@@ -39,11 +39,11 @@ pub struct Function {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 65_536))]
     pub sql: Option<String>,
-    /// Gives a batch job's Python map up to this many records a call: rows as a pyarrow.RecordBatch, others as a list.
+    /// Gives a Python map up to this many records a call: a batch job's rows as a pyarrow.RecordBatch, others as a list.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 10_000_000))]
     pub batch: Option<u32>,
-    /// How many calls of a batch job's Python map run at once. Their results keep the order of the input.
+    /// How many calls of a Python map run at once. Their results keep the order of the input.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 4096))]
     pub concurrency: Option<u32>,
@@ -87,10 +87,10 @@ impl Function {
         self.ok_exit_codes.as_deref().unwrap_or(&[0])
     }
 
-    /// Refuses `batch` and `concurrency`, in a function that is no batch job's map.
+    /// Refuses `batch` and `concurrency`, in a function that is no map.
     pub(crate) fn map_only_problem(&self, field: &str) -> Option<Problem> {
         let name = self.batch.map(|_| "batch").or(self.concurrency.map(|_| "concurrency"))?;
-        Some(Problem::new(format!("{field}.{name}"), "is only for the map of a MapReduceJob"))
+        Some(Problem::new(format!("{field}.{name}"), "is only for a map"))
     }
 
     pub(crate) fn problems(&self, field: &str) -> Vec<Problem> {

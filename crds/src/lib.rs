@@ -30,7 +30,7 @@ pub use column::{ColumnType, ColumnTypes};
 pub use counters::{Counters, MAX_COUNTER_NAME, MAX_COUNTERS, add_counters};
 pub use function::{Form, Function};
 pub use job::{Job, LEAST_STATUS_PACE};
-pub use predicate::{Comparison, Predicate};
+pub use predicate::{Comparison, Operand, Predicate};
 pub use problem::Problem;
 pub use spec::{CommonSpec, FilesFrom, Resources, Storage};
 pub use status::{CommonStatus, Condition, ConditionStatus, ConditionType, Phase, STATUS_VERSION, Term};

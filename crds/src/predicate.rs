@@ -2,7 +2,7 @@
 
 mod operators;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use cel::common::ast::operators::{IN, INDEX, LOGICAL_AND, NOT_EQUALS};
 use cel::common::ast::{EntryExpr, Expr, LiteralValue};
@@ -35,6 +35,15 @@ pub struct Comparison {
     pub constant: Value,
 }
 
+/// One side of a comparison.
+#[derive(Clone, Debug)]
+pub enum Operand {
+    /// The names in `value.a.b`.
+    Path(Vec<String>),
+    /// What needs no variable.
+    Constant(Value),
+}
+
 impl Predicate {
     /// The error says what is wrong with `text`.
     pub fn parse(text: &str, variable: &'static str) -> Result<Self, String> {
@@ -52,11 +61,11 @@ impl Predicate {
         Self { variable, expression: expression.clone(), evaluated }
     }
 
-    /// Whether it holds when the variable has these fields.
-    pub fn holds(&self, fields: HashMap<String, Value>) -> Result<bool, ExecutionError> {
+    /// Whether it holds when the variable has this value.
+    pub fn holds(&self, value: impl Into<Value>) -> Result<bool, ExecutionError> {
         FUNCTIONS.with(|functions| {
             let mut scope = functions.new_inner_scope();
-            scope.add_variable_from_value(self.variable, fields);
+            scope.add_variable_from_value(self.variable, value.into());
             match scope.resolve(&self.evaluated)? {
                 Value::Bool(holds) => Ok(holds),
                 _ => Err(ExecutionError::function_error("the condition", "it is neither true nor false")),
@@ -113,6 +122,26 @@ impl Predicate {
             passes,
             constant: FUNCTIONS.with(|functions| functions.resolve(constant)).ok()?,
         })
+    }
+
+    /// As [`comparison`](Self::comparison), where either side may be a field at any depth.
+    pub fn operands(&self) -> Option<([Operand; 2], [bool; 3])> {
+        let Expr::Call(call) = &self.expression.expr else { return None };
+        let [left, right] = &call.args[..] else { return None };
+        let operand = |node| {
+            let constant = || FUNCTIONS.with(|functions| functions.resolve(node)).ok().map(Operand::Constant);
+            self.path(node).map(Operand::Path).or_else(constant)
+        };
+        Some(([operand(left)?, operand(right)?], passing_orders(&call.func_name)?))
+    }
+
+    fn path(&self, node: &IdedExpr) -> Option<Vec<String>> {
+        match &node.expr {
+            Expr::Ident(name) if name == self.variable => Some(Vec::new()),
+            Expr::Select(select) if select.test => None,
+            Expr::Select(select) => Some([self.path(&select.operand)?, vec![select.field.clone()]].concat()),
+            _ => self.field(node).map(|name| vec![name]),
+        }
     }
 
     /// Each field and constant that it compares.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::memory::MemoryLimit;
-use crate::{Duration, Problem, Quantity, schema};
+use crate::{Code, Duration, Problem, Quantity, schema};
 
 /// Where and how a job's workers run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +31,13 @@ pub struct CommonSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub files_from: Vec<FilesFrom>,
+    /// An archive that is unpacked into each function's working folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    /// Python packages for the functions: requirement specifiers, or wheels in the code. They are resolved once, by uv.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), inner(length(min = 1, max = 2048)))]
+    pub pip: Vec<String>,
     /// Environment variables, as in a container. `$(NAME)` in a path is taken from here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<EnvVar>,
@@ -165,6 +172,12 @@ impl CommonSpec {
                 let message = format!("{quantity} is not a quantity; write it like 500m, 2 or 1Gi");
                 problems.push(Problem::new(format!("spec.resources.{list}.{name}"), message));
             }
+        }
+        for (index, _) in
+            self.pip.iter().enumerate().filter(|(_, text)| text.starts_with('-') || text.contains('\n'))
+        {
+            let cause = "must name one package; give an index in env, as UV_DEFAULT_INDEX or UV_INDEX";
+            problems.push(Problem::new(format!("spec.pip[{index}]"), cause));
         }
         problems.extend(self.memory_limit().and_then(MemoryLimit::problem));
         problems

@@ -45,7 +45,9 @@ enum CallError {
 
 impl HttpLink {
     pub fn new(launch: &Launch, name: WorkerId, retries: Counter) -> Result<Self, LinkError> {
+        // It speaks plain HTTP, and an image may have no certificates to load.
         let client = Client::builder()
+            .tls_certs_only([])
             .no_proxy()
             .pool_idle_timeout(IDLE)
             .tcp_keepalive(DEAD_PEER / 3)

@@ -77,7 +77,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   batch:
-                    description: "Gives a batch job's Python map up to this many records a call: rows as a pyarrow.RecordBatch, others as a list."
+                    description: "Gives a Python map up to this many records a call: a batch job's rows as a pyarrow.RecordBatch, others as a list."
                     format: uint32
                     maximum: 10000000.0
                     minimum: 1.0
@@ -98,7 +98,7 @@ spec:
                     nullable: true
                     type: array
                   concurrency:
-                    description: How many calls of a batch job's Python map run at once. Their results keep the order of the input.
+                    description: How many calls of a Python map run at once. Their results keep the order of the input.
                     format: uint32
                     maximum: 4096.0
                     minimum: 1.0
@@ -475,7 +475,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   batch:
-                    description: "Gives a batch job's Python map up to this many records a call: rows as a pyarrow.RecordBatch, others as a list."
+                    description: "Gives a Python map up to this many records a call: a batch job's rows as a pyarrow.RecordBatch, others as a list."
                     format: uint32
                     maximum: 10000000.0
                     minimum: 1.0
@@ -496,7 +496,7 @@ spec:
                     nullable: true
                     type: array
                   concurrency:
-                    description: How many calls of a batch job's Python map run at once. Their results keep the order of the input.
+                    description: How many calls of a Python map run at once. Their results keep the order of the input.
                     format: uint32
                     maximum: 4096.0
                     minimum: 1.0
@@ -686,7 +686,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   batch:
-                    description: "Gives a batch job's Python map up to this many records a call: rows as a pyarrow.RecordBatch, others as a list."
+                    description: "Gives a Python map up to this many records a call: a batch job's rows as a pyarrow.RecordBatch, others as a list."
                     format: uint32
                     maximum: 10000000.0
                     minimum: 1.0
@@ -707,7 +707,7 @@ spec:
                     nullable: true
                     type: array
                   concurrency:
-                    description: How many calls of a batch job's Python map run at once. Their results keep the order of the input.
+                    description: How many calls of a Python map run at once. Their results keep the order of the input.
                     format: uint32
                     maximum: 4096.0
                     minimum: 1.0
@@ -878,7 +878,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         batch:
-                          description: "Gives a batch job's Python map up to this many records a call: rows as a pyarrow.RecordBatch, others as a list."
+                          description: "Gives a Python map up to this many records a call: a batch job's rows as a pyarrow.RecordBatch, others as a list."
                           format: uint32
                           maximum: 10000000.0
                           minimum: 1.0
@@ -899,7 +899,7 @@ spec:
                           nullable: true
                           type: array
                         concurrency:
-                          description: How many calls of a batch job's Python map run at once. Their results keep the order of the input.
+                          description: How many calls of a Python map run at once. Their results keep the order of the input.
                           format: uint32
                           maximum: 4096.0
                           minimum: 1.0
@@ -957,7 +957,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         batch:
-                          description: "Gives a batch job's Python map up to this many records a call: rows as a pyarrow.RecordBatch, others as a list."
+                          description: "Gives a Python map up to this many records a call: a batch job's rows as a pyarrow.RecordBatch, others as a list."
                           format: uint32
                           maximum: 10000000.0
                           minimum: 1.0
@@ -978,7 +978,7 @@ spec:
                           nullable: true
                           type: array
                         concurrency:
-                          description: How many calls of a batch job's Python map run at once. Their results keep the order of the input.
+                          description: How many calls of a Python map run at once. Their results keep the order of the input.
                           format: uint32
                           maximum: 4096.0
                           minimum: 1.0
@@ -1041,7 +1041,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         batch:
-                          description: "Gives a batch job's Python map up to this many records a call: rows as a pyarrow.RecordBatch, others as a list."
+                          description: "Gives a Python map up to this many records a call: a batch job's rows as a pyarrow.RecordBatch, others as a list."
                           format: uint32
                           maximum: 10000000.0
                           minimum: 1.0
@@ -1062,7 +1062,7 @@ spec:
                           nullable: true
                           type: array
                         concurrency:
-                          description: How many calls of a batch job's Python map run at once. Their results keep the order of the input.
+                          description: How many calls of a Python map run at once. Their results keep the order of the input.
                           format: uint32
                           maximum: 4096.0
                           minimum: 1.0

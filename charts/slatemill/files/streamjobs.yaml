@@ -60,6 +60,18 @@ spec:
                 maxLength: 32
                 pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
                 type: string
+              code:
+                description: An archive that is unpacked into each function's working folder.
+                nullable: true
+                properties:
+                  path:
+                    description: A tar archive, which may be compressed, named as an input is. `--code DIR` makes and stores one.
+                    maxLength: 2048
+                    minLength: 1
+                    type: string
+                required:
+                - path
+                type: object
               delivery:
                 default: exactlyOnce
                 description: How often an event may take effect.
@@ -147,7 +159,7 @@ spec:
                   type: object
                 type: array
               eventTime:
-                description: "Runs events in the order of their times. Default: in the order of their sources."
+                description: "Runs events in the order of their times. A window or a join implies it. Default: in the order of their sources."
                 nullable: true
                 properties:
                   idleTimeout:
@@ -219,7 +231,7 @@ spec:
                     nullable: true
                     type: string
                   writeTokenSecret:
-                    description: A Secret whose key `token` must be shown, as a bearer token, to post events.
+                    description: A Secret whose key `token` must be shown, as a bearer token, to post events and to erase keys.
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -252,6 +264,14 @@ spec:
                 - stop
                 - deadLetter
                 type: string
+              pip:
+                description: "Python packages for the functions: requirement specifiers, or wheels in the code. They are resolved once, by uv."
+                items:
+                  maxLength: 2048
+                  minLength: 1
+                  type: string
+                maxItems: 256
+                type: array
               podTemplate:
                 description: A pod template that is merged into each worker pod, lists by name. Slatemill's container is `worker`.
                 type: object
@@ -283,15 +303,67 @@ spec:
                 items:
                   description: Writes one stream to exactly one of `files` and `kafka`.
                   properties:
+                    delivery:
+                      default: exactlyOnce
+                      description: How often a Kafka sink may write an event.
+                      enum:
+                      - exactlyOnce
+                      - atLeastOnce
+                      type: string
                     files:
-                      description: Writes JSON Lines of `{"key","value","time"}`, each event exactly once.
+                      description: Writes files, with each event exactly once.
                       nullable: true
                       properties:
+                        compression:
+                          description: How parts are compressed.
+                          enum:
+                          - none
+                          - gzip
+                          - zstd
+                          - snappy
+                          nullable: true
+                          type: string
+                        format:
+                          description: What parts hold.
+                          enum:
+                          - lines
+                          - jsonl
+                          - csv
+                          - parquet
+                          nullable: true
+                          type: string
+                        partitionBy:
+                          description: "The columns that become folders. Where a row has no such column, `key` is the event's, and `date` and `hour` are\nthose of its time in UTC."
+                          items:
+                            maxLength: 127
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          type: array
                         path:
-                          description: The folder, in which each checkpoint publishes at most one file per worker.
+                          description: The folder. Each worker publishes a file in it, or in each partition, when the sink rolls.
                           maxLength: 2048
                           minLength: 1
                           type: string
+                        rollAfter:
+                          description: "How long rows gather, across checkpoints, before their files are published. Default: no longer than one\ncheckpoint, or with `rollSize`, 1h."
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
+                          type: string
+                        rollSize:
+                          description: "Files are published sooner once a worker has gathered this much, counted as JSON. Default: 1Gi."
+                          minimum: 1.0
+                          nullable: true
+                          pattern: ^([1-9][0-9]{0,14}(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)([KMGTP]i|[kMGTP]|e[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        schema:
+                          additionalProperties:
+                            type: string
+                          description: The types to give some or all columns, by SQL's names. The others take theirs from the rows of the first files.
+                          maxProperties: 1024
+                          type: object
                       required:
                       - path
                       type: object
@@ -300,7 +372,7 @@ spec:
                       maxLength: 127
                       type: string
                     kafka:
-                      description: Writes each event at least once, as a record with its key, its value in JSON, and its time.
+                      description: Writes each event as a record with its key, its value and its time.
                       nullable: true
                       properties:
                         brokers:
@@ -318,6 +390,25 @@ spec:
                           nullable: true
                           pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                           type: string
+                        format:
+                          default: json
+                          description: How an event's value becomes a record's.
+                          enum:
+                          - json
+                          - text
+                          - bytes
+                          type: string
+                        headers:
+                          default: false
+                          description: Whether each event's value is `{"value", "headers"}`, as a source with `headers` gives it.
+                          type: boolean
+                        keyFormat:
+                          default: text
+                          description: How an event's key becomes a record's.
+                          enum:
+                          - text
+                          - bytes
+                          type: string
                         topic:
                           description: The topic's name. The job does not create it.
                           maxLength: 249
@@ -333,6 +424,8 @@ spec:
                   x-kubernetes-validations:
                   - message: set exactly one of files, kafka
                     rule: "[has(self.files), has(self.kafka)].exists_one(set, set)"
+                  - message: delivery is for kafka, since files are always written exactly once
+                    rule: has(self.kafka) || self.delivery == 'exactlyOnce'
                 maxItems: 64
                 type: array
               slateCache:
@@ -346,8 +439,38 @@ spec:
                 items:
                   description: "A source of events: exactly one of `files`, `http` and `kafka`."
                   properties:
+                    columns:
+                      description: "For files of rows: the only columns to read. CSV with no header takes its names from here."
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 1024
+                      minItems: 1
+                      type: array
+                    csv:
+                      description: "The dialect of `format: csv`."
+                      nullable: true
+                      properties:
+                        delimiter:
+                          description: "What separates fields. Default: whichever of a comma, a semicolon and a tab does in a file's header."
+                          maxLength: 1
+                          minLength: 1
+                          nullable: true
+                          pattern: ^[\t\x01\x1f -!#-~]$
+                          type: string
+                        header:
+                          default: true
+                          description: Whether each file starts with the names of its columns.
+                          type: boolean
+                      type: object
+                    encoding:
+                      description: "For files of rows and `wholeFile`: their text encoding, by its WHATWG label. A byte-order mark overrides it."
+                      maxLength: 64
+                      nullable: true
+                      type: string
                     files:
-                      description: Reads the lines of files, in name order.
+                      description: Reads the records of files, in name order.
                       nullable: true
                       properties:
                         follow:
@@ -369,10 +492,17 @@ spec:
                       type: object
                     format:
                       default: json
-                      description: How a line, or a Kafka record's value, becomes an event's value.
+                      description: What a file holds, or how a posted line or a Kafka record's value becomes an event's value.
                       enum:
                       - json
                       - text
+                      - lines
+                      - jsonl
+                      - csv
+                      - parquet
+                      - wholeFile
+                      - bytes
+                      - avro
                       type: string
                     http:
                       description: Takes lines posted to `/v1/sources/<name>` on any worker.
@@ -403,6 +533,23 @@ spec:
                           minLength: 1
                           nullable: true
                           type: string
+                        headers:
+                          default: false
+                          description: Whether each event's value is `{"value", "headers"}`.
+                          type: boolean
+                        keyFormat:
+                          default: text
+                          description: How a record's key becomes an event's.
+                          enum:
+                          - text
+                          - bytes
+                          type: string
+                        schemaRegistry:
+                          description: "For `format: avro`: the URL of the registry that has the records' schemas."
+                          maxLength: 2048
+                          nullable: true
+                          pattern: ^https?://[^@]+$
+                          type: string
                         skipLost:
                           default: false
                           description: "Whether to go on, with a warning, when the brokers have dropped records that the job has not read. Otherwise\nthe job halts."
@@ -417,12 +564,21 @@ spec:
                         topic:
                           description: The topic's name. The job does not create it.
                           maxLength: 249
+                          nullable: true
                           pattern: ^[A-Za-z0-9._-]+$
+                          type: string
+                        topicPattern:
+                          description: "In place of `topic`: a regular expression for the whole name. A topic that appears later is read from its start."
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
                           type: string
                       required:
                       - brokers
-                      - topic
                       type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of topic, topicPattern
+                        rule: "[has(self.topic), has(self.topicPattern)].exists_one(set, set)"
                     key:
                       description: The dotted field that holds an event's key. Needed to feed an updater, unless a Kafka record's own key will do.
                       maxLength: 1024
@@ -441,6 +597,18 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$
                       type: string
+                    schema:
+                      additionalProperties:
+                        type: string
+                      description: "For files of rows: the types of some or all columns, by SQL's names."
+                      maxProperties: 1024
+                      type: object
+                    skipLines:
+                      description: "For those too: how many lines to skip at the start of each file. In CSV, those above the header."
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     time:
                       description: "The dotted field that holds an event's time. Default: arrival time, or a Kafka record's timestamp."
                       maxLength: 1024
@@ -463,6 +631,12 @@ spec:
                       default: true
                       description: Whether `eventTime`'s watermark goes by this source. Set it to false for one of rules or commands.
                       type: boolean
+                    where:
+                      description: "For files of rows: a condition in CEL on `value`. Row groups in which it cannot hold are not read."
+                      maxLength: 4096
+                      minLength: 1
+                      nullable: true
+                      type: string
                   required:
                   - name
                   type: object
@@ -470,7 +644,7 @@ spec:
                   - message: set exactly one of files, http, kafka
                     rule: "[has(self.files), has(self.http), has(self.kafka)].exists_one(set, set)"
                   - message: "key and time need format: json; a map can key a text event"
-                    rule: self.format == 'json' || !(has(self.key) || has(self.time))
+                    rule: "!(self.format in ['text', 'lines']) || !(has(self.key) || has(self.time))"
                   - message: timeFormat and timeZone need time, the field that they describe
                     rule: has(self.time) || !(has(self.timeFormat) || has(self.timeZone))
                 maxItems: 64
@@ -487,12 +661,31 @@ spec:
                     description: Whether deleting the job deletes its checkpoints and dead letters. Sink files always stay.
                     type: boolean
                   drop:
-                    description: Updaters and sources that the job no longer has, and whose state may be forgotten.
+                    description: "Updaters and sources that the job no longer has, and whose state may be forgotten. `savepoints/<name>` deletes a\nsavepoint, and `unsent/<number>` gives up those records of that checkpoint that Kafka does not take."
                     items:
-                      maxLength: 63
+                      maxLength: 74
                       type: string
                     maxItems: 192
                     type: array
+                  history:
+                    description: Older checkpoints to keep as well.
+                    nullable: true
+                    properties:
+                      daily:
+                        default: 0
+                        description: The same for days, in UTC.
+                        format: uint32
+                        maximum: 366.0
+                        minimum: 0.0
+                        type: integer
+                      hourly:
+                        default: 0
+                        description: Keeps the first checkpoint of each of the last so many hours in which the job took any.
+                        format: uint32
+                        maximum: 168.0
+                        minimum: 0.0
+                        type: integer
+                    type: object
                   keep:
                     default: 3
                     description: How many of the newest checkpoints are kept.
@@ -506,23 +699,62 @@ spec:
                     minLength: 1
                     nullable: true
                     type: string
+                  replay:
+                    description: Each new id here gives the dead letters that have not been replayed to their sources, steps and sinks again.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$
+                    type: string
                   restoreFrom:
-                    description: "A checkpoint to start from if `path` holds none: another `state.path` for its newest, or `<path>@<number>`."
+                    description: "A checkpoint to start from if `path` holds none: another `state.path` for its newest, `<path>@<number>`,\nor `<path>/@<savepoint>`."
                     maxLength: 2048
                     minLength: 1
                     nullable: true
                     type: string
+                  rewind:
+                    description: Takes the job back to a checkpoint that is kept.
+                    nullable: true
+                    properties:
+                      id:
+                        description: The job rewinds once for each id, so the field can stay in its file.
+                        minimum: 0.0
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_:.+]{0,62}$
+                        x-kubernetes-int-or-string: true
+                      sinks:
+                        default: setAside
+                        description: What becomes of the sink files that were published after that checkpoint.
+                        enum:
+                        - setAside
+                        - repeat
+                        type: string
+                      to:
+                        description: A savepoint's name, a checkpoint's number, or an RFC 3339 time for the last checkpoint that is kept from before it.
+                        minimum: 0.0
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_:.+]{0,62}$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - id
+                    - to
+                    type: object
+                  savepoints:
+                    description: "Names for checkpoints that are kept until they are dropped. A new name is given to the checkpoint that the job\ntakes at this edit."
+                    items:
+                      maxLength: 63
+                      pattern: ^[A-Za-z][A-Za-z0-9_.-]*$
+                      type: string
+                    maxItems: 100
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - message: path is immutable; delete the job and apply it again
                   rule: "has(self.path) ? has(oldSelf.path) && self.path == oldSelf.path : !(has(oldSelf.path))"
               steps:
-                description: The maps and updaters. Each publishes a stream under its own name. Cycles are allowed.
+                description: The maps, updaters and joins. Each publishes a stream under its own name. Cycles are allowed.
                 items:
-                  description: "A step: exactly one of `map` and `update`."
+                  description: "A step: at most one of `map`, `update` and `join`. With none, the events that `where` lets through pass unchanged."
                   properties:
                     from:
-                      description: "The streams to read: `<name>`, `<step>.<output>` or `<name>.errors`."
+                      description: "The streams to read: `<name>`, `<step>.<output>`, `<name>.errors` or `<step>.late`."
                       items:
                         maxLength: 127
                         type: string
@@ -535,6 +767,50 @@ spec:
                       minLength: 1
                       nullable: true
                       type: string
+                    join:
+                      description: Pairs the events of two streams by key, and emits `{"left", "right"}`.
+                      nullable: true
+                      properties:
+                        asOf:
+                          default: false
+                          description: Pairs each left event with the latest right one at or before it.
+                          type: boolean
+                        left:
+                          description: A stream.
+                          maxLength: 127
+                          type: string
+                        right:
+                          description: Another stream.
+                          maxLength: 127
+                          type: string
+                        type:
+                          default: inner
+                          description: Which events are emitted, beside a `null`, when they find no match.
+                          enum:
+                          - inner
+                          - left
+                          - full
+                          type: string
+                        within:
+                          description: Pairs the events whose times differ by this or less.
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
+                          type: string
+                      required:
+                      - left
+                      - right
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of within, asOf
+                        rule: has(self.within) != self.asOf
+                      - message: an asOf join is inner or left, since it emits once for each left event
+                        rule: "!self.asOf || self.type != 'full'"
+                    key:
+                      description: The dotted field that becomes each event's key as it enters the step. With "", all events share one key.
+                      maxLength: 1024
+                      nullable: true
+                      type: string
                     map:
                       description: Turns an event into any number of events, and keeps nothing.
                       nullable: true
@@ -544,7 +820,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         batch:
-                          description: "Gives a batch job's Python map up to this many records a call: rows as a pyarrow.RecordBatch, others as a list."
+                          description: "Gives a Python map up to this many records a call: a batch job's rows as a pyarrow.RecordBatch, others as a list."
                           format: uint32
                           maximum: 10000000.0
                           minimum: 1.0
@@ -565,7 +841,7 @@ spec:
                           nullable: true
                           type: array
                         concurrency:
-                          description: How many calls of a batch job's Python map run at once. Their results keep the order of the input.
+                          description: How many calls of a Python map run at once. Their results keep the order of the input.
                           format: uint32
                           maximum: 4096.0
                           minimum: 1.0
@@ -620,7 +896,7 @@ spec:
                       maxItems: 32
                       type: array
                     ttl:
-                      description: How long a slate lives after its last update, unless its timer is set. Time while the job is down does not count.
+                      description: How long a slate lives after its last update, unless it has a timer. Time while the job is down does not count.
                       maxLength: 32
                       nullable: true
                       pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
@@ -634,7 +910,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         batch:
-                          description: "Gives a batch job's Python map up to this many records a call: rows as a pyarrow.RecordBatch, others as a list."
+                          description: "Gives a Python map up to this many records a call: a batch job's rows as a pyarrow.RecordBatch, others as a list."
                           format: uint32
                           maximum: 10000000.0
                           minimum: 1.0
@@ -655,7 +931,7 @@ spec:
                           nullable: true
                           type: array
                         concurrency:
-                          description: How many calls of a batch job's Python map run at once. Their results keep the order of the input.
+                          description: How many calls of a Python map run at once. Their results keep the order of the input.
                           format: uint32
                           maximum: 4096.0
                           minimum: 1.0
@@ -696,15 +972,58 @@ spec:
                         rule: "!has(self.okExitCodes) || has(self.command)"
                       - message: batch and concurrency need python
                         rule: "!(has(self.batch) || has(self.concurrency)) || has(self.python)"
+                    where:
+                      description: A condition in CEL on `value`. The step takes only the events of which it holds.
+                      maxLength: 4096
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    window:
+                      description: Gives `update` a slate for each key and window, and emits `{"start", "end", "value"}` when the window closes.
+                      nullable: true
+                      properties:
+                        every:
+                          description: "How often a window starts. Default: `size`, so that windows do not overlap."
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
+                          type: string
+                        gap:
+                          description: A session ends this long after its last event.
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
+                          type: string
+                        size:
+                          description: How long each window is. Windows align to 1970.
+                          maxLength: 32
+                          nullable: true
+                          pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
+                          type: string
+                        timeZone:
+                          description: "The zone whose clocks the windows follow, as in `Europe/Paris` or `+02:00`. Default: UTC."
+                          maxLength: 64
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of size, gap
+                        rule: "[has(self.size), has(self.gap)].exists_one(set, set)"
+                      - message: every and timeZone need size
+                        rule: has(self.size) || !(has(self.every) || has(self.timeZone))
                   required:
-                  - from
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: set exactly one of map, update
-                    rule: "[has(self.map), has(self.update)].exists_one(set, set)"
+                  - message: set exactly one of map, update, join, or else where or key
+                    rule: "[has(self.map), has(self.update), has(self.join)].exists_one(set, set) || (!has(self.map) && !has(self.update) && !has(self.join) && (has(self.where) || has(self.key)))"
+                  - message: set from, unless the step is a join, which reads its left and right
+                    rule: has(self.from) != has(self.join)
+                  - message: window needs update, the function that each window's events go to
+                    rule: has(self.update) || !has(self.window)
                   - message: ttl needs update, because a map has no slates
-                    rule: has(self.update) || !has(self.ttl)
+                    rule: has(self.update) || has(self.join) || !has(self.ttl)
                   - message: initialSlates needs update, because a map has no slates
                     rule: has(self.update) || !has(self.initialSlates)
                 maxItems: 128
@@ -734,6 +1053,104 @@ spec:
                 default: false
                 description: When true, the job frees its pods and keeps its progress.
                 type: boolean
+              tables:
+                description: Small reference data for functions to look up.
+                items:
+                  description: Reference data that each worker holds once, in memory.
+                  properties:
+                    allowEmpty:
+                      description: Whether a path may match no file.
+                      type: boolean
+                    columns:
+                      description: "For rows: the only columns to read. CSV with no header takes its names from here."
+                      items:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      maxItems: 1024
+                      minItems: 1
+                      type: array
+                    csv:
+                      description: "The dialect of `format: csv`."
+                      nullable: true
+                      properties:
+                        delimiter:
+                          description: "What separates fields. Default: whichever of a comma, a semicolon and a tab does in a file's header."
+                          maxLength: 1
+                          minLength: 1
+                          nullable: true
+                          pattern: ^[\t\x01\x1f -!#-~]$
+                          type: string
+                        header:
+                          default: true
+                          description: Whether each file starts with the names of its columns.
+                          type: boolean
+                      type: object
+                    encoding:
+                      default: utf-8
+                      description: The files' text encoding, by its WHATWG label. A byte-order mark overrides it.
+                      maxLength: 64
+                      type: string
+                    format:
+                      default: lines
+                      description: "What a record is: a line, a whole file as text or as bytes, or a row."
+                      enum:
+                      - lines
+                      - wholeFile
+                      - bytes
+                      - jsonl
+                      - csv
+                      - parquet
+                      type: string
+                    key:
+                      description: The column by which functions look rows up. No two rows may share its value.
+                      maxLength: 253
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    name:
+                      description: What `ctx.table` calls it.
+                      maxLength: 63
+                      pattern: ^[A-Za-z_][-A-Za-z0-9_]*$
+                      type: string
+                    paths:
+                      description: "Objects, folders (recursive) or globs: `s3://bucket/key`, `file:///path`, or relative to the data root."
+                      items:
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                      maxItems: 1024
+                      minItems: 1
+                      type: array
+                    refresh:
+                      description: "How often its files are looked at. A change takes effect between two checkpoints, for all workers at once.\nDefault: whenever the job's workers start, change or recover."
+                      maxLength: 32
+                      nullable: true
+                      pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
+                      type: string
+                    schema:
+                      additionalProperties:
+                        type: string
+                      description: "For rows: the types of some or all columns, by SQL's names, such as bigint, date or \"decimal(12,2)\"."
+                      maxProperties: 1024
+                      type: object
+                    skipLines:
+                      default: 0
+                      description: How many lines to skip at the start of each file. In CSV, those above the header.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    where:
+                      description: "For rows: a condition in CEL on `value`. Folders and row groups in which it cannot hold are not read."
+                      maxLength: 4096
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 32
+                type: array
               workers:
                 default: 2
                 description: How many worker pods to run. `kubectl scale` changes it at any time.
@@ -869,6 +1286,10 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              heldBackBy:
+                description: Under `eventTime`, the source or Kafka partition that the watermark waits for.
+                nullable: true
+                type: string
               heldEvents:
                 description: Under `eventTime`, how many events the last checkpoint holds until their time has come.
                 format: uint64
@@ -899,6 +1320,27 @@ spec:
                   - step
                   type: object
                 type: array
+              inputs:
+                description: Under `eventTime`, how far each source or Kafka partition has come. The slowest 64 are shown.
+                items:
+                  description: A source, or one partition of a Kafka source, as of the last checkpoint.
+                  properties:
+                    idle:
+                      description: Whether it is idle or has ended, so that no step waits for it.
+                      type: boolean
+                    name:
+                      description: The source's name, and the partition.
+                      type: string
+                    watermark:
+                      description: "`maxDelay` behind its latest event. Absent if it has given none."
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - idle
+                  - name
+                  type: object
+                type: array
               lag:
                 description: "`lagBytes`, `lagEvents` and `heldEvents`, rounded for people."
                 type: string
@@ -911,6 +1353,12 @@ spec:
               lagEvents:
                 default: 0
                 description: How many offsets of Kafka sources the last checkpoint had yet to cover.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              lagSeconds:
+                default: 0
+                description: "How far behind the slowest input with a backlog was at the last checkpoint: the age of its latest event under\n`eventTime`, and otherwise the time since it last had nothing to read."
                 format: uint64
                 minimum: 0.0
                 type: integer
@@ -976,6 +1424,31 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              steps:
+                additionalProperties:
+                  description: An updater or a join, as of the last checkpoint.
+                  properties:
+                    stateBytes:
+                      description: What its slates, items, windows and held events take in the store, older versions of them included.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    timers:
+                      description: How many of its timers are set. Each open window has one.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    watermark:
+                      description: Under `eventTime`, the time up to which it may take events.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - stateBytes
+                  - timers
+                  type: object
+                description: What each updater and join keeps, by its name.
+                type: object
               streams:
                 additionalProperties:
                   description: The events of one stream.
@@ -1002,7 +1475,7 @@ spec:
                 minimum: 0.0
                 type: integer
               watermark:
-                description: Under `eventTime`, the time up to which the last checkpoint had let events through.
+                description: Under `eventTime`, the time up to which the last checkpoint had let events through to every step.
                 format: date-time
                 nullable: true
                 type: string

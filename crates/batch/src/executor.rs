@@ -15,7 +15,7 @@ use slatemill_store::{Location, Stores};
 
 use crate::io::run::RunReader;
 use crate::shuffle::collect::MapBuffers;
-use crate::stages::code::CodeInstaller;
+use crate::stages::code::InstalledCode;
 use crate::stages::job_plan::Plan;
 use crate::stages::plan::Planner;
 use crate::stages::sources::Sources;
@@ -38,7 +38,7 @@ pub struct Executor {
     settings: Settings,
     stores: Stores,
     functions: Functions,
-    code: CodeInstaller,
+    code: InstalledCode,
     runs: RunReader,
     tables: TableCache,
     /// The bytes that one attempt may hold.
@@ -56,7 +56,7 @@ impl Executor {
         }
         Self {
             pipeline: Pipeline::of(&job.spec).unwrap_or_default(),
-            code: CodeInstaller::new(settings.durable),
+            code: InstalledCode::new(settings.durable),
             tables: TableCache::new(settings.memory.bytes() / TABLE_SHARE),
             owner: Owner::of(job, &settings.work),
             spec: job.spec.clone(),

@@ -3,12 +3,16 @@ mod tests;
 
 use serde::Serialize;
 use slatemill_sdk::stream::{Context, Event, Field, Json, Slate, Update};
-use slatemill_sdk::{Args, Error, Registry, Result, quote};
+use slatemill_sdk::{Error, Registry, Result, quote};
 
+use crate::aggregate::Aggregation;
 use crate::number::Number;
+use crate::operand::{Operand, find};
 
 pub(crate) fn register(registry: Registry) -> Registry {
-    registry
+    let aggregates = ["aggregate", "distinct", "max", "mean", "min", "top"].into_iter();
+    aggregates
+        .fold(registry, |registry, name| registry.updater(name, move |args| Aggregation::new(name, args)))
         .stream_mapper("keyBy", |args| {
             let field = Field::new(&args.required::<String>("field")?)?;
             Ok(move |event: &Event, ctx: &mut Context| key_by(&field, event, ctx))
@@ -80,38 +84,6 @@ fn numeric(operand: Operand, fold: impl Fn(&Operand, Json, &mut Slate) -> Result
 #[inline]
 fn emit_slate(event: &Event, slate: &Slate, ctx: &mut Context) -> Result {
     if ctx.is_read() { ctx.emit(event.key(), slate.json().unwrap_or(Json::NULL)) } else { Ok(()) }
-}
-
-#[inline]
-fn find<'a>(value: Json<'a>, field: &Field) -> Result<Json<'a>> {
-    value.get(field).ok_or_else(|| Error::public(format!("the event has no field `{field}`")))
-}
-
-/// The part of an event's value that an updater reads: its `field`, or without that argument all of it.
-struct Operand(Option<Field>);
-
-impl Operand {
-    fn new(args: &mut Args) -> Result<Self> {
-        args.optional::<String>("field")?.as_deref().map(Field::new).transpose().map(Self)
-    }
-
-    #[inline]
-    fn of<'a>(&self, value: Json<'a>) -> Result<Json<'a>> {
-        self.0.as_ref().map_or(Ok(value), |field| find(value, field))
-    }
-
-    /// Reads what [`of`](Self::of) has found as a number, which may be in quotes.
-    #[inline]
-    fn number(&self, found: Json) -> Result<Number> {
-        let text = found.as_str();
-        Number::parse(text.as_deref().map_or(found.as_bytes(), str::as_bytes)).map_err(|error| {
-            let subject = match &self.0 {
-                Some(field) => format!("the field `{field}`"),
-                None => "no `field` is given in `args`".into(),
-            };
-            error.context(&subject).with_summary(format_args!("{subject}: the value is not a number"))
-        })
-    }
 }
 
 #[inline]

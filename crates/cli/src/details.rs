@@ -2,15 +2,20 @@
 
 use std::path::Path;
 
+use slatemill_coordinator::stream::{EPOCH_FAILED, HALTED};
+use slatemill_coordinator::{BAD_INPUT, TASK_FAILED, WORKER_CRASHED};
 use slatemill_crds::stream::HotKey;
 use slatemill_crds::{AnyJob, CommonStatus};
-use slatemill_protocol::{HOT_KEYS, SEE_LOGS};
+use slatemill_protocol::HOT_KEYS;
 use slatemill_store::{Durability, Location, Stores};
 use slatemill_telemetry::log_folder;
 
 use crate::cluster::{Bucket, Cluster};
 use crate::error::Error;
 use crate::terminal::say;
+
+/// The reasons of the conditions whose messages are a worker's failures.
+const OF_WORKERS: [&str; 5] = [BAD_INPUT, EPOCH_FAILED, HALTED, TASK_FAILED, WORKER_CRASHED];
 
 pub struct JobLogs {
     pub stores: Stores,
@@ -31,9 +36,7 @@ impl JobLogs {
 
     /// Gives a message from status its whole text, if the logs have more of it.
     pub async fn reveal(&self, message: &mut String) -> Result<(), Error> {
-        if message.contains(SEE_LOGS)
-            && let Some(whole) = slatemill_logs::expand_summary(&self.stores, &self.folder, message).await?
-        {
+        if let Some(whole) = slatemill_logs::expand_summary(&self.stores, &self.folder, message).await? {
             *message = whole;
         }
         Ok(())
@@ -43,8 +46,7 @@ impl JobLogs {
 /// Gives the messages in a job's status their whole text.
 pub async fn reveal(cluster: &Cluster, job: &mut AnyJob) {
     let original = job.clone();
-    let mut messages = messages(job);
-    messages.retain(|message| message.contains(SEE_LOGS));
+    let messages = messages(job);
     if messages.is_empty() {
         return;
     }
@@ -86,9 +88,14 @@ pub fn or_explain<T: Default>(read: Result<T, Error>) -> T {
         .unwrap_or_default()
 }
 
+/// Those that the logs may have more of.
 fn messages(job: &mut AnyJob) -> Vec<&mut String> {
     fn conditions(status: &mut CommonStatus) -> impl Iterator<Item = &mut String> {
-        status.conditions.iter_mut().map(|condition| &mut condition.message)
+        status
+            .conditions
+            .iter_mut()
+            .filter(|condition| OF_WORKERS.contains(&&*condition.reason))
+            .map(|condition| &mut condition.message)
     }
     match job {
         AnyJob::Batch(job) => job.status.as_mut().map(|status| {

@@ -5,12 +5,14 @@ mod data;
 mod details;
 mod error;
 mod follow;
+mod history;
 mod jobfile;
 mod logs;
 mod progress;
 mod run;
 mod slate_page;
 mod slates;
+mod state_path;
 mod status;
 mod submit;
 mod terminal;
@@ -51,9 +53,17 @@ enum Command {
     Cat(data::CatOptions),
     /// List files of the cluster's bucket, with their sizes.
     Ls(data::ListOptions),
-    /// Read a StreamJob's slates.
+    /// Read a StreamJob's slates, windows and items, or erase a key.
     #[command(subcommand)]
     Slates(slates::Command),
+    /// List the checkpoints that a StreamJob keeps.
+    Checkpoints(state_path::StateOrigin),
+    /// Keep a StreamJob's present state under a name.
+    Savepoint(history::checkpoints::SavepointOptions),
+    /// Take a StreamJob back to a checkpoint, and say what that does to each sink.
+    Rewind(history::checkpoints::RewindOptions),
+    /// Print a StreamJob's dead letters that have not been replayed, as lines of JSON.
+    DeadLetters(history::dead_letters::DeadLetterOptions),
     /// Serve the dashboard, with your own credentials.
     Ui(ui::UiOptions),
     /// Print a shell's completion script.
@@ -103,6 +113,10 @@ async fn execute(Arguments { command, cluster }: Arguments) -> Result<(), Error>
         Command::Cat(options) => data::cat(options, &cluster).await,
         Command::Ls(options) => data::list(options, &cluster).await,
         Command::Slates(command) => slates::run(command, &cluster).await,
+        Command::Checkpoints(origin) => history::checkpoints::list(origin, &cluster).await,
+        Command::Savepoint(options) => history::checkpoints::savepoint(options, &cluster).await,
+        Command::Rewind(options) => history::checkpoints::rewind(options, &cluster).await,
+        Command::DeadLetters(options) => history::dead_letters::run(options, &cluster).await,
         Command::Ui(options) => ui::run(options, &cluster).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();

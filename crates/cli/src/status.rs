@@ -1,5 +1,6 @@
 //! `slatemill status`: the jobs in a table, or one in full.
 
+use indicatif::HumanBytes;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
@@ -147,7 +148,15 @@ fn description(job: &AnyJob, hot_keys: &[Option<String>], now: Timestamp) -> Str
             facts.extend([
                 ("Rate:", format!("{} events/s", own.events_per_second)),
                 ("Lag:", own.lag),
+                (
+                    "Behind by:",
+                    Some(own.lag_seconds)
+                        .filter(|lag| *lag > 0)
+                        .map(|lag| format!("{lag}s"))
+                        .unwrap_or_default(),
+                ),
                 ("Watermark:", own.watermark.map(|time| time.0.to_string()).unwrap_or_default()),
+                ("Waits for:", own.held_back_by.unwrap_or_default()),
                 ("Checkpoint:", checkpoint.unwrap_or_default()),
             ]);
             let leases =
@@ -156,6 +165,22 @@ fn description(job: &AnyJob, hot_keys: &[Option<String>], now: Timestamp) -> Str
                 let shard = hot.shard.map(|shard| format!(", in shard {shard}")).unwrap_or_default();
                 format!("{} has {}% of {}{shard}", key.as_deref().unwrap_or("a key"), hot.percent, hot.step)
             });
+            let at = |watermark: &Option<Time>| {
+                watermark.as_ref().map(|time| format!("at {}", time.0)).unwrap_or_default()
+            };
+            let inputs = own
+                .inputs
+                .iter()
+                .map(|it| vec![it.name.clone(), at(&it.watermark), if it.idle { "idle" } else { "" }.into()]);
+            let steps = own.steps.iter().map(|(name, it)| {
+                vec![
+                    name.clone(),
+                    HumanBytes(it.state_bytes).to_string(),
+                    format!("{} timers", it.timers),
+                    at(&it.watermark),
+                ]
+            });
+            sections.extend([("Inputs:", table(inputs)), ("State:", table(steps))]);
             sections.extend([("Shards:", leases.collect()), ("Hot keys:", hot.collect())]);
         }
     }

@@ -17,17 +17,21 @@ mod registry;
 mod sink;
 mod source;
 mod spec;
+mod spool;
+mod spool_target;
 
 pub use error::{Error, Result};
 pub use files::FolderSink;
+pub use kafka::TransactionalWriter;
 pub use lines::{Lines, push_string, split_lines};
 pub use outage::Outages;
 pub use posts::{Post, PostOutcome, PostQueues};
-pub use record::{KeyedRecord, RecordValue};
+pub use record::{KeyedRecord, RecordValue, encode_record};
 pub use registry::{SOURCES, build_sink, build_source};
-pub use sink::{PendingDelivery, PendingOutput, Sink, SinkWriter, WriterContext};
+pub use sink::{PendingDelivery, PendingOutput, Rejection, Sink, SinkWriter, WriterContext};
 pub use source::{
     Backlog, CheckpointDemand, EpochHandle, Ledger, MAX_WARNINGS, ReadRequest, ReaderContext, Source,
     SourceKind, SourceReader, SourceReport, SplitStatus, TimeOrder,
 };
 pub use spec::SpecContext;
+pub use spool_target::{RollingFolder, SpoolTarget, TransactionalTopic};

@@ -10,7 +10,7 @@ use crate::lines::push_string;
 const JSON: u8 = b'j';
 const NULL: u8 = b'n';
 const NOT_TEXT: u8 = b'x';
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const NOT_AVRO: u8 = b'a';
 
 /// One line of a source that [has records](crate::SourceKind::has_records).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,12 +24,23 @@ pub struct KeyedRecord<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordValue<'a> {
-    /// What should be JSON, on one line and not yet checked. A text value is a JSON string.
+    /// What should be JSON, and is not yet checked.
     Json(&'a [u8]),
     /// A tombstone.
     Null,
     /// What should be text, and is not UTF-8.
     NotText(&'a [u8]),
+    /// What should be Avro, in base64.
+    NotAvro(&'a [u8]),
+}
+
+impl<'a> RecordValue<'a> {
+    pub fn bytes(self) -> &'a [u8] {
+        match self {
+            Self::Json(bytes) | Self::NotText(bytes) | Self::NotAvro(bytes) => bytes,
+            Self::Null => b"null",
+        }
+    }
 }
 
 impl<'a> KeyedRecord<'a> {
@@ -42,6 +53,7 @@ impl<'a> KeyedRecord<'a> {
             (&JSON, json) if json.trim_ascii_start().is_empty() => return None,
             (&JSON, json) => RecordValue::Json(json),
             (&NULL, _) => RecordValue::Null,
+            (&NOT_AVRO, base64) => RecordValue::NotAvro(base64),
             (_, bytes) => RecordValue::NotText(bytes),
         };
         Some(Self { time: number(time), key, value })
@@ -64,7 +76,7 @@ pub fn record_time(line: &[u8]) -> Option<i64> {
 }
 
 /// Appends a record's line. Writing to memory cannot fail, so that result is dropped.
-pub fn encode_record(out: &mut Vec<u8>, time: Option<i64>, key: &[u8], value: Option<&[u8]>, text: bool) {
+pub fn encode_record(out: &mut Vec<u8>, time: Option<i64>, key: &[u8], value: RecordValue) {
     let _ = time.map(|time| write!(out, "{time}"));
     out.push(b'\t');
     match str::from_utf8(key) {
@@ -75,16 +87,11 @@ pub fn encode_record(out: &mut Vec<u8>, time: Option<i64>, key: &[u8], value: Op
         }
     }
     out.push(b'\t');
-    match value.map(|value| value.strip_prefix(BYTE_ORDER_MARK).unwrap_or(value)) {
-        None => out.push(NULL),
-        Some(value) if !text => push_on_one_line(out, JSON, value),
-        Some(value) => match str::from_utf8(value) {
-            Ok(value) => {
-                out.push(JSON);
-                push_string(out, value);
-            }
-            Err(_) => push_on_one_line(out, NOT_TEXT, value),
-        },
+    match value {
+        RecordValue::Null => out.push(NULL),
+        RecordValue::Json(json) => push_on_one_line(out, JSON, json),
+        RecordValue::NotText(bytes) => push_on_one_line(out, NOT_TEXT, bytes),
+        RecordValue::NotAvro(base64) => push_on_one_line(out, NOT_AVRO, base64),
     }
     out.push(b'\n');
 }

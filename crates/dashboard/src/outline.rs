@@ -60,9 +60,11 @@ impl Outline {
         let sources =
             spec.sources.iter().map(|source| Node::new("source", &source.name, place(&json!(source))));
         let steps = spec.steps.iter().map(|step| {
-            let role = if step.update.is_some() { "update" } else { "map" };
-            let function = step.update.as_ref().or(step.map.as_ref()).map(label).unwrap_or_default();
-            Node { from: step.from.clone(), ..Node::new(role, &step.name, function) }
+            let role = if step.is_stateful() { "update" } else { "map" };
+            let function = step.update.as_ref().or(step.map.as_ref()).map(label);
+            let function =
+                function.unwrap_or_else(|| if step.join.is_some() { "join" } else { "select" }.into());
+            Node { from: step.inputs().cloned().collect(), ..Node::new(role, &step.name, function) }
         });
         let sinks = spec.sinks.iter().map(|sink| Node {
             from: vec![sink.from.clone()],

@@ -53,8 +53,12 @@ impl Filter {
 
     /// As in SQL, a row does not pass where the condition cannot be evaluated for a null or a missing value.
     pub fn passes(&self, row: HashMap<String, Value>) -> Result<bool, Unfit> {
+        self.holds(row.into())
+    }
+
+    pub fn holds(&self, row: Value) -> Result<bool, Unfit> {
         use ExecutionError::*;
-        let has_null = row.values().any(holds_null);
+        let has_null = holds_null(&row);
         let failed = || ColumnError(format!("`where` cannot be evaluated; {CHECK_TYPES}"));
         match self.predicate.holds(row) {
             Ok(passes) => Ok(passes),

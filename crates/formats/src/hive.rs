@@ -2,6 +2,8 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+/// What a file system allows in a name.
+pub const LONGEST_FOLDER: usize = 255;
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 /// What DuckDB has written for null.
 const OTHER_NULL: &str = "NULL";

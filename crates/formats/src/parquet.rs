@@ -89,6 +89,10 @@ impl ParquetFile {
         self.read_as(fields)
     }
 
+    pub fn rows(&self) -> u64 {
+        self.groups().iter().map(|group| group.num_rows() as u64).sum()
+    }
+
     pub fn schema(&self) -> &SchemaRef {
         self.metadata.schema()
     }

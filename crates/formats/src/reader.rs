@@ -130,6 +130,19 @@ impl FileReader {
         Ok(reader)
     }
 
+    /// Reads `text` in place of the file's own, from a position that one of its blocks gave.
+    pub fn in_place_of(
+        source: ObjectReader,
+        text: Box<dyn Read + Send>,
+        from: Position,
+        block_bytes: usize,
+    ) -> Self {
+        let line_reader = Some(LineReader::new(text, from, block_bytes));
+        let reader =
+            Self::new(source, 0..0, ReadOptions::default(), from, BufferSizes { block_bytes, read_ahead: 0 });
+        Self { line_reader, is_utf8: false, ..reader }
+    }
+
     fn new(
         source: ObjectReader,
         range: Range<u64>,

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
 from types import GeneratorType
 from typing import Any, NoReturn
 
-from slatemill_batch_context import CALLING, Context
+from slatemill_batch_context import Context
 from slatemill_context import Misuse, refuse
 from slatemill_host import JobError, fault_of_job
 from slatemill_join import sides_of
 from slatemill_results import Results
 from slatemill_values import brief
-
-# Results wait for those of earlier calls. This many times `concurrency` may.
-WINDOW = 4
 
 
 class Values:
@@ -168,63 +165,28 @@ class Calls:
             self.call(first + count // 2, records[count // 2 :], is_batch)
 
     def map_at_once(self, inputs: Iterable[Any], is_batch: bool, most: int) -> None:
-        """Runs up to `most` calls at a time: on the event loop, or in threads if they block."""
-        import asyncio
-        from concurrent.futures import ThreadPoolExecutor
-        from inspect import isasyncgenfunction, iscoroutinefunction
+        from slatemill_concurrent import WINDOW, ConcurrentCalls
 
-        loop, function = self.results.event_loop(), self.function
-        is_async = any(
-            test(it)
-            for test in (iscoroutinefunction, isasyncgenfunction)
-            for it in (function, type(function).__call__)
-        )
-        turns: list[Any] = []
-
-        def start(records: Any, ctx: Context, results: Results) -> Any:
-            CALLING.set(ctx)
-            result = function(records, ctx)
-            is_pending = isinstance(result, (Awaitable, AsyncIterable))
-            return result if is_pending else results.deliver(result, ctx)
-
-        async def run(records: Any, ctx: Context) -> BaseException | None:
-            CALLING.set(ctx)
-            results = Results(self.name, ctx.emit, ctx.write, takes_rows=True)
-            # Before Python 3.10, one that is made outside the loop belongs to another.
-            turns[:] = turns or [asyncio.Semaphore(most)]
-            async with turns[0]:
-                try:
-                    if is_async:
-                        result = start(records, ctx, results)
-                    else:
-                        result = await loop.run_in_executor(threads, start, records, ctx, results)
-                    while isinstance(result, (Awaitable, AsyncIterable)):
-                        if isinstance(result, AsyncIterable):
-                            result = results.take_async(result)
-                        result = await result
-                    results.deliver(result, ctx)
-                except BaseException as error:
-                    return error
-            return None
+        calls = ConcurrentCalls(self.function, self.results, most)
 
         def finish(first: int, records: Any, ctx: Context, task: Any) -> None:
-            error = task.result() if task.done() else loop.run_until_complete(task)
+            error = calls.error_of(task)
             if error is None:
                 self.ctx._join(ctx)
                 self.ctx._flush_if_full()
                 return
             # The other calls end first, so that none is taken for a part of those that follow.
-            if running:
-                loop.run_until_complete(asyncio.wait([task for *_, task in running]))
+            for *_, other in running:
+                calls.error_of(other)
             file, self.ctx.file = self.ctx.file, ctx.file
             self.recover(error, first, records, is_batch)
             self.ctx.file = file
 
         running: deque[Any] = deque()
-        with ThreadPoolExecutor(most) as threads:
+        with calls.threads:
             for records in inputs:
                 ctx = self.ctx._fork()
-                running.append((self.begun, records, ctx, loop.create_task(run(records, ctx))))
+                running.append((self.begun, records, ctx, calls.start(records, ctx)))
                 self.begun += len(records) if is_batch else 1
                 if len(running) >= most * WINDOW:
                     finish(*running.popleft())

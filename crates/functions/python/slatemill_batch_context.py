@@ -7,19 +7,16 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from contextvars import ContextVar
 from itertools import groupby
 from typing import IO, Any
 
-from slatemill_context import BaseContext
+from slatemill_context import CALLING, BaseContext
 from slatemill_host import ARROW, FILE, LINES, OUTPUT, WORKING_FOLDER, JobError
 from slatemill_values import JSON_TYPES, brief, is_arrow, is_dataclass, plain, snapshot, to_json
 
 PENDING_RECORDS = 2048
 LONG_TEXT = 1024
 NEVER = 1 << 62
-# Under `concurrency`, the `ctx` of the call that is running.
-CALLING: ContextVar[Context] = ContextVar("CALLING")
 
 
 class Context(BaseContext):

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NoReturn
 from weakref import WeakSet
 
 from slatemill_host import append_note
 from slatemill_values import LARGEST, SMALLEST, key_text, whole_count
 
+# Under `concurrency`, the `ctx` of the call that is running.
+CALLING: ContextVar[Any] = ContextVar("CALLING")
 OTHER_PROCESS = (
     "used ctx in a child process, where what it is given would be lost;"
     " return the results to the function's own process, and emit them there"

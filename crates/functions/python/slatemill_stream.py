@@ -8,126 +8,28 @@ Looking for keys that collide is slow here, so it is done only once the worker h
 from __future__ import annotations
 
 import json
-import os
 import sys
 import threading
 from _thread import _count as other_threads
-from collections.abc import Callable, Iterator, MutableSequence
+from collections.abc import Callable, Iterator, Mapping, MutableSequence
+from functools import partial
 from itertools import repeat
 from sys import getrefcount
 from time import monotonic, sleep
 from typing import Any
 
-from slatemill_context import BaseContext, Misuse, on_thread_error
-from slatemill_host import Host, JobError, describe, load, summarize
+from slatemill_context import on_thread_error
+from slatemill_host import Host, JobError, build, describe, load, summarize
+from slatemill_items import Items
 from slatemill_results import GRACE_SECONDS, Results
-from slatemill_values import JSON_TYPES, brief, is_a, millis, plain, to_json, to_unchecked_json
+from slatemill_stream_context import Context, Event, quote
+from slatemill_values import JSON_TYPES, to_json, to_unchecked_json
 
 PENDING_CHARACTERS = 1 << 16
+DELETE, KEEP = Context.DELETE, Context.KEEP
 
 # What `json.loads` calls, less its checks around the value, which the worker has already made.
 parse: Callable[[str, int], tuple[Any, int]] = vars(json.JSONDecoder())["scan_once"]
-quote: Callable[[str], str] = vars(json.encoder)["encode_basestring"]
-
-
-class Event:
-    """An event, or with `timer` true, a slate's timer going off."""
-
-    __slots__ = ("key", "stream", "time", "timer", "value")
-    key: str
-    value: Any
-    time: int
-    stream: str
-    timer: bool
-
-    def __repr__(self) -> str:
-        return f"Event({', '.join(f'{name}={getattr(self, name)!r}' for name in self.__slots__)})"
-
-
-class Context(BaseContext):
-    """The `ctx` of a stream function. It gathers one call's effects."""
-
-    DELETE = object()
-
-    def __init__(self, calls: Calls) -> None:
-        super().__init__(calls.args, calls.notes)
-        self._calls = calls
-        self._emitted: list[str] = []
-        self._timer = ""
-        self._has_emitted = False
-        self._has_failed = False
-        self._thread_error: BaseException | None = None
-
-    def emit(self, key: Any, value: Any, to: str | None = None, time: float | None = None) -> None:
-        """Emits on the step's stream or the output `to`, with the cause's time or `time`."""
-        if self._is_closed:
-            self._successor().emit(key, value, to, time)
-            return
-        if type(key) is not str and type(key) is not int:
-            key = plain_key(key)
-        if to is not None:
-            to = plain(to)
-        calls = self._calls
-        is_read = calls.is_read
-        if to not in is_read:
-            outputs = ", ".join(filter(None, is_read))
-            raise ValueError(
-                f"the step has no output {to!r}: add it to `outputs`, which is [{outputs}]"
-            )
-        self._has_emitted = True
-        if not is_read[to]:
-            return
-        key = quote(key) if type(key) is str else to_json(key)
-        more = "" if to is None else f',"to":{quote(to)}'
-        if time is not None:
-            more += f',"time":{millis(time, "a time")}'
-        self._emitted.append(f'{{"key":{key},"value":{calls.to_json(value)}{more}}}')
-        self._has_effects = True
-
-    def timer(self, time: float | None) -> None:
-        """Sets or moves the slate's one timer, in milliseconds since 1970. `None` clears it."""
-        if self._is_closed:
-            self._successor().timer(time)
-            return
-        if not self._calls.has_slates:
-            raise TypeError("a map has no timer: make the step an `update`")
-        self._timer = "null" if time is None else f"{millis(time, 'a timer')}"
-        self._has_effects = True
-
-    def _take_effects(self) -> str:
-        """The call's effects as members of its answer, each after a comma."""
-        if self._thread_error:
-            raise self._thread_error
-        members = ""
-        if self._emitted:
-            members = f',"emit":[{",".join(self._emitted)}]'
-            self._emitted.clear()
-        if self._timer:
-            members += f',"timer":{self._timer}'
-            self._timer = ""
-        if self._counted:
-            members += f',"count":{to_json(self._counted)}'
-            self._counted.clear()
-        self._has_effects = False
-        return members
-
-    def _successor(self) -> Any:
-        if os.getpid() == self._pid:
-            # The function has kept this `ctx`, and uses it in a later call.
-            if threading.get_ident() == self._calls.thread:
-                return self._calls.ctx
-            if self._has_failed:
-                raise Misuse("the call that this ctx belongs to has failed")
-        return super()._successor()
-
-
-def plain_key(key: Any) -> str | float:
-    key = plain(key)
-    if isinstance(key, (str, int, float)):
-        return key
-    if is_a(key, "decimal", "Decimal"):
-        return to_json(key)
-    raise TypeError(f"a key must be a string, a number or a boolean, not {brief.repr(key)}")
 
 
 def parse_all(texts: list[str]) -> Iterator[Any]:
@@ -140,7 +42,11 @@ def parse_all(texts: list[str]) -> Iterator[Any]:
 
 
 class Calls:
-    """Calls the function on events. `answer_error` gives the answer for a call that raised."""
+    """Calls the function on events.
+
+    `answer_error` gives the answer for a call that raised, and `exchange` sends the worker some
+    lines and gives its reply to the last. Each of `tables` opens one.
+    """
 
     def __init__(
         self,
@@ -150,33 +56,45 @@ class Calls:
         args: dict[str, Any],
         notes: str,
         answer_error: Callable[[BaseException], str],
+        exchange: Callable[[str], str],
+        tables: Mapping[str, Callable[[], Mapping[Any, Any]]],
     ) -> None:
-        self.function, self.args, self.notes = function, args, notes
-        self.answer_error = answer_error
-        self.has_slates = role == "update"
+        self.args, self.notes, self.tables = args, notes, tables
+        self.answer_error, self.exchange = answer_error, exchange
+        self.has_slates = self.has_timers = role == "update"
         # Whether anything reads each stream; `None` is the step's own.
         self.is_read: dict[str | None, bool] = {}
+        self.watermark: int | None = None
         self.to_json: Callable[[Any], str] = to_json
         self.results = Results(
             name,
             lambda key, value: self.ctx.emit(key, value),
-            lambda line: self.ctx.emit(self.key, line),
+            lambda record: self.ctx.write(record),
+            takes_rows=True,
         )
-        self.key = ""
+        self.unsent: list[str] = []
+        self.items = Items(self.ask)
         self.thread = threading.get_ident()
         self.grace = GRACE_SECONDS
         self.ctx = Context(self)
         self.own_references = getrefcount(self.ctx)
+        self.function = build(function, self.ctx)
+
+    def begin(self, columns: dict[str, Any]) -> None:
+        self.is_read = dict(zip([None, *columns["outputs"]], columns["read"]))
+        self.watermark, self.has_timers = columns["watermark"], columns["hasTimers"]
+        self.to_json = to_json if columns["checksKeys"] else to_unchecked_json
 
     def answer(
         self, columns: dict[str, Any], lines: list[str], progress: MutableSequence[int]
     ) -> Iterator[str]:
         """Gives the answers, many at a time. `lines` has each event's value and then the slates."""
-        self.is_read = dict(zip([None, *columns["outputs"]], columns["read"]))
-        self.to_json = write = to_json if columns["checksKeys"] else to_unchecked_json
-        function, begun = self.function, progress[0]
+        self.begin(columns)
+        write = self.to_json
+        function, begun, item_changes = self.function, progress[0], self.items._changes
         values = parse_all(lines[: len(columns["keys"])])
-        pending = ""
+        timer_names = {begun + 1 + call: name for call, name in columns["timerNames"]}
+        add, characters = self.unsent.append, 0
         for key, time, stream, timer, slate_line in zip(
             columns["keys"],
             columns["times"],
@@ -188,51 +106,71 @@ class Calls:
             try:
                 # An `__init__` would cost more than most functions do.
                 event = Event()
-                event.key = key
+                event.key = self.ctx._key = key
                 event.value = next(values)
                 event.time = time
                 event.stream = stream
                 event.timer = timer
+                event.timer_name = timer_names.get(begun) if timer else None
                 if slate_line:
                     # The slate goes through JSON between any two calls. So a call that raises
                     # leaves no mark on it, and no result depends on where a batch happened to end.
                     slate = function(event, parse(lines[slate_line], 0)[0], self.ctx)
                     if type(slate) not in JSON_TYPES:
-                        slate = self.complete_update(key, slate)
+                        slate = self.complete_update(slate)
                     if other_threads():
                         self.wait_for_threads()
-                    text = write(slate)
-                    if self.ctx._has_effects:
-                        pending += f'{{"slate":{text}{self.ctx._take_effects()}}}\n'
+                    if slate is KEEP:
+                        answer = f'{{"keep":true{self.ctx._take_effects()}}}\n'
                     else:
-                        pending += f'{{"slate":{text}}}\n'
-                    lines[slate_line] = text
+                        text = write(slate)
+                        if self.ctx._has_effects or item_changes:
+                            answer = f'{{"slate":{text}{self.ctx._take_effects()}}}\n'
+                        else:
+                            answer = f'{{"slate":{text}}}\n'
+                        lines[slate_line] = text
                 else:
                     self.ctx._has_emitted = False
                     if (result := function(event, self.ctx)) is not None:
-                        self.key = key
                         self.results.deliver(result, self.ctx)
                     if other_threads():
                         self.wait_for_threads()
-                    pending += f"{{{self.ctx._take_effects()[1:]}}}\n"
+                    answer = self.ctx._take_answer()
             except BaseException as error:
                 self.ctx._has_failed = True
+                item_changes.clear()
                 self.replace_context()
-                pending += self.answer_error(error)
-            if len(pending) > PENDING_CHARACTERS:
-                yield pending
-                pending = ""
-        yield pending
+                answer = self.answer_error(error)
+            add(answer)
+            characters += len(answer)
+            if characters > PENDING_CHARACTERS:
+                yield self.take_unsent()
+                characters = 0
+        yield self.take_unsent()
 
-    def complete_update(self, key: str, result: Any) -> Any:
-        """The new slate, or `None` to delete it. What an updater yields is emitted."""
-        self.key = key
-        slate = result if result is Context.DELETE else self.results.complete(result)
+    def take_unsent(self) -> str:
+        answers = "".join(self.unsent)
+        self.unsent.clear()
+        return answers
+
+    def ask(self, request: str) -> str:
+        """The worker must have the earlier calls' answers, since they may have changed items."""
+        with self.ctx._lock:
+            return self.exchange(self.take_unsent() + request)
+
+    def rows_of(self, batch: Any) -> list[Any]:
+        from slatemill_rows import batches_of, to_dicts
+
+        return [row for part in batches_of(batch) for row in to_dicts(part)]
+
+    def complete_update(self, result: Any) -> Any:
+        """The new slate, `KEEP`, or `None` to delete it. What an updater yields is emitted."""
+        slate = result if result is DELETE or result is KEEP else self.results.complete(result)
         if slate is None:
             raise TypeError(
-                f"{self.results.name} returned None: return the new slate, or ctx.DELETE"
+                f"{self.results.name} returned None: return the new slate, ctx.KEEP or ctx.DELETE"
             )
-        return None if slate is Context.DELETE else slate
+        return None if slate is DELETE else slate
 
     def wait_for_threads(self) -> None:
         """A call lasts until its threads let go of `ctx`, so that what they emit is the call's.
@@ -248,13 +186,14 @@ class Calls:
                 # The function keeps its `ctx`, so waiting for later calls would only slow them.
                 self.grace = 0
                 old, new = self.replace_context(), self.ctx
-                new._emitted, new._counted, new._timer = old._emitted, old._counted, old._timer
+                new._emitted, new._counted, new._timers = old._emitted, old._counted, old._timers
                 new._thread_error, new._has_effects = old._thread_error, True
                 return
             sleep(waited / 10)
 
     def replace_context(self) -> Context:
         old, self.ctx = self.ctx, Context(self)
+        self.ctx._key = old._key
         old._close()
         return old
 
@@ -275,20 +214,39 @@ def send(host: Host, answers: str) -> None:
     host.output.flush()
 
 
+def open_table(name: str, path: str, key: str | None) -> Mapping[Any, Any]:
+    import slatemill_rows
+
+    return slatemill_rows.open_table(name, path, key)
+
+
 def main() -> None:
     host = Host()
-    role, target, args = host.arguments
+    role, target = host.arguments[:2]
+    args, settings = map(json.loads, host.arguments[2:])
+    tables = {name: partial(open_table, name, **it) for name, it in settings["tables"].items()}
+    frames = host.frames()
+
+    def exchange(lines: str) -> str:
+        send(host, lines)
+        reply: str = next(frames)[1]
+        return reply
+
     try:
         function = load(target)
+        calls = Calls(function, target, role, args, host.notes, error_answer, exchange, tables)
     except BaseException as error:
         sys.exit(str(error) if isinstance(error, JobError) else describe(error))
-    calls = Calls(function, target, role, json.loads(args), host.notes, error_answer)
     on_thread_error(calls.note_thread_error)
+    answer = calls.answer
+    if settings["batch"] or settings["concurrency"]:
+        from slatemill_stream_groups import GroupedCalls
+
+        answer = GroupedCalls(calls, settings["batch"], settings["concurrency"] or 1).answer
     send(host, "\n")
-    frames = host.frames()
     progress: Any = host.progress
     for (_, columns), (_, lines) in zip(frames, frames):
-        for answers in calls.answer(json.loads(columns), lines.split("\n"), progress):
+        for answers in answer(json.loads(columns), lines.split("\n"), progress):
             send(host, answers)
 
 

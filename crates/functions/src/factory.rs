@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use slatemill_crds::{Form, Function};
-use slatemill_sdk::batch::{Mapper, Output, Reducer};
+use slatemill_sdk::batch::{Mapper, Output, Reducer, Table};
 use slatemill_sdk::stream::engine::{BatchMap, BatchUpdate};
 use slatemill_sdk::{Args, Error, Registry, Result};
 use tokio_util::sync::CancellationToken;
@@ -17,7 +17,8 @@ use crate::folder::FunctionFolder;
 use crate::observer::Observed;
 use crate::program::Program;
 use crate::{
-    FunctionFiles, FunctionObserver, FunctionScope, PackageRequest, Role, StderrObserver, TaskInfo, stream,
+    FunctionFiles, FunctionObserver, FunctionScope, PackageRequest, Role, StderrObserver, TableFile,
+    TaskInfo, stream,
 };
 
 /// How long a child process may spend on one event.
@@ -46,6 +47,8 @@ pub struct Functions {
     pub(crate) call_deadline: Duration,
     observers: Arc<ObserverFactory>,
     step: String,
+    /// Those of a stream. A batch task names its own.
+    tables: Vec<Arc<TableFile>>,
 }
 
 type ObserverFactory = dyn Fn(FunctionScope<'_>) -> Arc<dyn FunctionObserver> + Send + Sync;
@@ -66,6 +69,7 @@ impl Functions {
             call_deadline: CALL_DEADLINE,
             observers: Arc::new(|_| Arc::new(StderrObserver)),
             step: String::new(),
+            tables: Vec::new(),
         })
     }
 
@@ -81,6 +85,23 @@ impl Functions {
     #[must_use]
     pub fn of_step(&self, name: &str) -> Self {
         Self { step: name.into(), ..self.clone() }
+    }
+
+    #[must_use]
+    pub fn with_tables(&self, tables: Vec<Arc<TableFile>>) -> Self {
+        Self { tables, ..self.clone() }
+    }
+
+    /// The tables as a Rust function gets them.
+    pub fn rust_tables(&self) -> Result<Vec<(String, Arc<Table>)>> {
+        self.tables.iter().map(|file| Ok((file.name.clone(), file.table()?))).collect()
+    }
+
+    /// A copy with files of its own, so that code and packages can be added to it alone.
+    pub fn fork(&self, scratch: &Path) -> Result<Self> {
+        let files =
+            FunctionFiles { scratch, files: &Default::default(), files_from: Some(&self.folder.files()) };
+        Ok(Self { pool: Arc::default(), folder: Arc::new(FunctionFolder::create(files)?), ..self.clone() })
     }
 
     /// Adds the members of a tar archive to the working folder of every process that starts from now on.
@@ -170,7 +191,10 @@ impl Functions {
         let observer = (self.observers)(FunctionScope::Step(&self.step));
         let map: Box<dyn BatchMap> = match self.stream_host(function, "map", observer.clone())? {
             Host::Worker(registry, name) => registry.build_stream_mapper(name, args(function))?,
-            Host::Child(program) => Box::new(stream::Supervisor::new(program, cancel, self.call_deadline)),
+            Host::Child(program) => {
+                let is_grouped = function.batch.or(function.concurrency).is_some();
+                Box::new(stream::Supervisor::new(program, cancel, self.call_deadline).grouped_if(is_grouped))
+            }
         };
         Ok(Box::new(Observed(observer, map)))
     }
@@ -198,10 +222,18 @@ impl Functions {
         Ok(match function.form() {
             Form::Builtin(name) => Host::Worker(&self.builtin, name),
             Form::Rust(name) => Host::Worker(&self.own, name),
-            Form::Command(words) => Host::Child(Program::command(function, words, &self.folder, observer)),
+            Form::Command(words) => {
+                let mut program = Program::command(function, words, &self.folder, observer);
+                self.tables.iter().try_for_each(|table| table.show_to(&mut program))?;
+                Host::Child(program)
+            }
             Form::Python(target) => {
                 let args = json!(function.args).to_string();
-                let host = ("slatemill_stream.py", &[role, target, &args][..]);
+                let Function { batch, concurrency, .. } = function;
+                let tables = TableFile::describe(&self.tables);
+                let settings =
+                    json!({"batch": batch, "concurrency": concurrency, "tables": tables}).to_string();
+                let host = ("slatemill_stream.py", &[role, target, &args, &settings][..]);
                 Host::Child(Program::python(function.to_string(), host, &self.folder, observer))
             }
             Form::Sql(_) => return Err(Error::public("sql is only for a MapReduceJob")),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use slatemill_sdk::stream::Event;
-use slatemill_sdk::stream::engine::{BatchMap, BatchUpdate, Effects, Interruption, Slates};
+use slatemill_sdk::stream::engine::{BatchMap, BatchUpdate, Effects, Interruption, Slates, StoredEntries};
 
 #[derive(Clone, Copy, Debug)]
 pub enum FunctionScope<'a> {
@@ -76,8 +76,9 @@ impl BatchUpdate for Observed<dyn BatchUpdate> {
         events: &[Event],
         slate_of: &[u32],
         slates: &mut Slates,
+        stored: &mut dyn StoredEntries,
         out: &mut Effects,
     ) -> Result<(), Interruption> {
-        self.call(events.len(), out, |function, out| function.update(events, slate_of, slates, out))
+        self.call(events.len(), out, |function, out| function.update(events, slate_of, slates, stored, out))
     }
 }

@@ -83,6 +83,11 @@ impl Program {
         self.env.push((name.to_owned(), value.to_owned()));
     }
 
+    /// Sets the variable for the table or the output with this name.
+    pub(crate) fn set_variable(&mut self, kind: &str, name: &str, value: &str) {
+        self.set_env(&format!("slatemill_{kind}_{}", name.replace('-', "_")), value);
+    }
+
     pub(crate) fn start(&self) -> Result<Child> {
         self.try_start().map_err(|error| {
             let summary = format!("cannot start {}: {error}", self.name);

@@ -16,12 +16,14 @@ macro_rules! sources {
     };
 }
 
-pub(crate) const SOURCES: [(&str, &str); 16] = sources![
+pub(crate) const SOURCES: [(&str, &str); 20] = sources![
     "batch",
     "batch_calls",
     "batch_context",
+    "concurrent",
     "context",
     "host",
+    "items",
     "join",
     "packages",
     "results",
@@ -31,6 +33,8 @@ pub(crate) const SOURCES: [(&str, &str); 16] = sources![
     "sql_rules",
     "sql_tree",
     "stream",
+    "stream_context",
+    "stream_groups",
     "values"
 ];
 

@@ -4,6 +4,7 @@
 mod answer;
 mod calls;
 mod duplicates;
+mod items;
 mod request;
 mod session;
 
@@ -12,12 +13,12 @@ use std::time::Duration;
 
 use slatemill_sdk::Error;
 use slatemill_sdk::stream::Event;
-use slatemill_sdk::stream::engine::{BatchMap, BatchUpdate, Effects, Interruption, Slates};
+use slatemill_sdk::stream::engine::{BatchMap, BatchUpdate, Effects, Interruption, Slates, StoredEntries};
 use tokio_util::sync::CancellationToken;
 
 use crate::child::ChildKind;
 use crate::program::Program;
-use calls::CallBatch;
+use calls::{CallBatch, CallState};
 use session::{CallOutcome, ProcessLoss, Session};
 
 enum PendingCalls {
@@ -37,6 +38,9 @@ pub(crate) struct Supervisor {
     /// The program is known to be able to run, so its failures are those of events.
     is_known_to_run: bool,
     has_had_duplicate_keys: bool,
+    has_read_items: bool,
+    /// Whether it has several events in hand at once, so that its progress does not show which was fatal.
+    is_grouped: bool,
 }
 
 impl Supervisor {
@@ -44,13 +48,34 @@ impl Supervisor {
         // Python shows that it can run each time it starts.
         let is_known_to_run = program.child_kind == ChildKind::Python;
         let cancel = cancel.clone();
-        Self { program, cancel, deadline, session: None, is_known_to_run, has_had_duplicate_keys: false }
+        Self {
+            program,
+            cancel,
+            deadline,
+            session: None,
+            is_known_to_run,
+            has_had_duplicate_keys: false,
+            has_read_items: false,
+            is_grouped: false,
+        }
     }
 
-    fn run(&mut self, mut batch: CallBatch<'_>) -> Result<(), Interruption> {
+    pub(crate) fn grouped_if(self, is_grouped: bool) -> Self {
+        Self { is_grouped, ..self }
+    }
+
+    fn run<'a>(
+        &mut self,
+        events: &'a [Event<'a>],
+        state: Option<CallState<'a>>,
+        out: &'a mut Effects,
+    ) -> Result<(), Interruption> {
+        let (checks_keys, is_serial) = (self.has_had_duplicate_keys, self.has_read_items);
+        let mut batch = CallBatch { events, state, out, checks_keys, is_serial };
         // A stack, with the earliest events on top.
         let mut todo = vec![PendingCalls::Run(0..batch.events.len())];
         while let Some(work) = todo.pop() {
+            batch.roll_back();
             let (calls, is_retry) = match work {
                 PendingCalls::Run(calls) if calls.is_empty() => continue,
                 PendingCalls::Run(calls) => (calls, false),
@@ -70,6 +95,14 @@ impl Supervisor {
                 CallOutcome::DuplicateKeys(call) => {
                     (batch.checks_keys, self.has_had_duplicate_keys) = (true, true);
                     todo.push(PendingCalls::Run(call..calls.end));
+                }
+                CallOutcome::ReadsItems(call) => {
+                    (batch.is_serial, self.has_read_items) = (true, true);
+                    todo.push(PendingCalls::Run(call..calls.end));
+                }
+                CallOutcome::Lost(ProcessLoss { unanswered, .. }) if self.is_grouped && calls.len() > 1 => {
+                    let middle = unanswered.midpoint(calls.end);
+                    todo.extend([middle..calls.end, unanswered..middle].map(PendingCalls::Run));
                 }
                 CallOutcome::Lost(ProcessLoss { unanswered, failed_call, is_hang, error, .. }) => {
                     todo.push(PendingCalls::Run(failed_call + 1..calls.end));
@@ -96,7 +129,10 @@ impl Supervisor {
                 return Err(Interruption::Broken(loss.error.clone()));
             }
             CallOutcome::Lost(_) if !self.is_known_to_run => self.check_it_runs()?,
-            CallOutcome::Lost(_) | CallOutcome::Stopped | CallOutcome::DuplicateKeys(_) => {}
+            CallOutcome::Lost(_)
+            | CallOutcome::Stopped
+            | CallOutcome::DuplicateKeys(_)
+            | CallOutcome::ReadsItems(_) => {}
         }
         Ok(outcome)
     }
@@ -124,7 +160,7 @@ impl BatchMap for Supervisor {
     }
 
     fn map(&mut self, events: &[Event], out: &mut Effects) -> Result<(), Interruption> {
-        self.run(CallBatch { events, state: None, out, checks_keys: self.has_had_duplicate_keys })
+        self.run(events, None, out)
     }
 }
 
@@ -138,9 +174,10 @@ impl BatchUpdate for Supervisor {
         events: &[Event],
         slate_of: &[u32],
         slates: &mut Slates,
+        stored: &mut dyn StoredEntries,
         out: &mut Effects,
     ) -> Result<(), Interruption> {
-        let state = Some((slate_of, slates));
-        self.run(CallBatch { events, state, out, checks_keys: self.has_had_duplicate_keys })
+        let state = Some(CallState { slate_of, slates, stored });
+        self.run(events, state, out)
     }
 }

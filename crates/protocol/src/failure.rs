@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::JobLog;
 
 /// Starts the line of a public message that says where its private text is.
-pub const SEE_LOGS: &str = "\nThe details may quote a record, so they are only in the job's logs: ";
+const SEE_LOGS: &str = "\nThe details may quote a record, so they are only in the job's logs: ";
 
 /// Why a worker could not do its work.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

@@ -10,7 +10,7 @@ mod log;
 mod settings;
 pub mod stream;
 
-pub use failure::{Failure, FailureKind, Private, SEE_LOGS};
+pub use failure::{Failure, FailureKind, Private};
 pub use link::{Link, LinkError, PROTOCOL_HEADER, PROTOCOL_VERSION, WORKER_HEADER, WorkerId};
 pub use log::{HOT_KEYS, JobLog};
 pub use settings::{Launch, Settings};

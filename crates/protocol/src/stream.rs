@@ -150,6 +150,31 @@ pub struct CheckpointMetrics {
     pub watermark: Option<i64>,
     /// Under `eventTime`, how many events the checkpoint holds.
     pub held_events: Option<u64>,
+    /// How far behind the slowest input with a backlog is.
+    pub lag_seconds: u64,
+    /// Under `eventTime`, those that the watermarks go by.
+    pub inputs: Vec<InputProgress>,
+    /// For each updater and join.
+    pub steps: BTreeMap<String, StepProgress>,
+}
+
+/// A source or a Kafka partition.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InputProgress {
+    pub name: String,
+    /// How far it lets a watermark go.
+    pub watermark: Option<i64>,
+    /// Whether it is neither idle nor at its end.
+    pub is_awaited: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepProgress {
+    /// What its state takes in the store.
+    pub bytes: u64,
+    pub timers: u64,
+    pub watermark: Option<i64>,
 }
 
 /// Where the updaters' time has gone.

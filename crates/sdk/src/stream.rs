@@ -24,17 +24,22 @@ mod context;
 mod emit_buffer;
 #[doc(hidden)]
 pub mod engine;
+mod entries;
 mod event;
 mod function;
+mod item_key;
+mod items;
 mod json;
 mod key;
 mod slate;
 #[cfg(test)]
 mod tests;
+mod timer_index;
 
 pub use context::{Context, Output};
 pub use event::Event;
 pub use function::{Map, Update};
+pub use items::Items;
 #[doc(hidden)]
 pub use json::replace_lone_surrogates;
 pub use json::{Field, Json, SyntaxError, ToJson};

@@ -4,6 +4,7 @@
 pub(crate) const WORTHWHILE: usize = 6;
 /// Above this many runs, some are merged whatever their sizes.
 pub(crate) const MOST_RUNS: usize = 10;
+const LEAST_WASTE: u64 = 16 << 20;
 
 /// Given the weights of the runs that are free to be merged, oldest first, and the number of runs in all,
 /// the first of the newest few to merge now.
@@ -24,4 +25,10 @@ pub(crate) fn of_like_size(weights: &[u64], fewest: usize) -> usize {
         weight <= newer
     });
     outweighed.unwrap_or(usize::MAX).min(weights.len().saturating_sub(fewest))
+}
+
+/// Whether to merge all runs, of this `weight`, to be rid of slates that were deleted. Tombstones are too small ever to
+/// outweigh the run that holds what they hide.
+pub(crate) fn is_wasteful(deleted_bytes: u64, weight: u64) -> bool {
+    weight > 0 && deleted_bytes >= weight.max(LEAST_WASTE) / 2
 }

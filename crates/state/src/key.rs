@@ -1,5 +1,6 @@
 //! Where a key belongs. All of this is part of the stored format.
 
+use slatemill_sdk::stream::engine::sortable;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) const MAX_SHARDS: u32 = 1 << 16;
@@ -40,6 +41,11 @@ impl<'a> Key<'a> {
     pub fn new(hash: u64, bytes: &'a [u8], shards: u32) -> Self {
         Self { bytes, shard: shard_of(hash, shards), low_hash: hash as u32 }
     }
+
+    #[inline]
+    pub fn in_shard(shard: u32, bytes: &'a [u8]) -> Self {
+        Self { bytes, shard, low_hash: hash(bytes) as u32 }
+    }
 }
 
 /// What a section of a run holds. Each step and shard has one section of each.
@@ -68,11 +74,7 @@ pub(crate) fn step_of_section(section: u32) -> usize {
 /// The key of a timer's entry in a run, which sorts by time.
 pub(crate) fn encode_timer<'a>(time: i64, key: &[u8], entry: &'a mut Vec<u8>) -> &'a [u8] {
     entry.clear();
-    entry.extend_from_slice(&(time ^ i64::MIN).to_be_bytes());
+    entry.extend_from_slice(&sortable(time));
     entry.extend_from_slice(key);
     entry
-}
-
-pub(crate) fn decode_timer(entry: &[u8]) -> Option<(i64, &[u8])> {
-    entry.split_first_chunk().map(|(time, key)| (i64::from_be_bytes(*time) ^ i64::MIN, key))
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use slatemill_store::Result;
 
@@ -51,6 +51,13 @@ impl KeyedState {
     /// The job's running time, in milliseconds.
     pub fn running(&self) -> i64 {
         self.started.0 + self.started.1.elapsed().as_millis() as i64
+    }
+
+    /// The group that has a key, if this member does, and it can be had in good time. Blocks.
+    pub fn group_of(&self, key: &str) -> Option<MutexGuard<'_, ShardGroup>> {
+        let shard = shard_of(hash(key.as_bytes()), self.shards);
+        self.groups[self.group_shards.iter().position(|shards| shards.contains(shard))?]
+            .try_lock_for(READ_TIMEOUT)
     }
 
     /// Up to `bytes` of live slates, if they can be had in good time. Blocks.

@@ -56,6 +56,8 @@ pub struct FrozenChanges {
     pub(crate) newest: u64,
     /// Oldest first. A slate too large for a run is an error here, which the upload reports.
     pub(crate) layers: Result<Vec<Arc<Layer>>>,
+    /// What the stored slates took that they delete.
+    pub(crate) deleted_bytes: u64,
 }
 
 /// Writes the layers of every group, each given oldest first, as one run.

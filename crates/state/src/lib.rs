@@ -15,6 +15,7 @@ mod checkpoint;
 mod compaction;
 mod config;
 mod disk_cache;
+mod entry_tree;
 mod key;
 mod keyed;
 mod layer;
@@ -34,11 +35,14 @@ mod tests;
 mod timers;
 
 pub use checkpoint::{
-    CheckpointHistory, CheckpointReader, GarbageCollector, JobClock, LatestTime, Manifest, MappedTimes,
-    Marker, Provenance, Purge, RestorePoint, RetainedCheckpoint, SourcePositions, StateFolder, Watermarks,
-    free_uploads, publish_sink_files, stage_sink_files, sweep,
+    Catalog, CheckpointHistory, CheckpointReader, CodePin, GarbageCollector, JobClock, KeptCheckpoint,
+    LatestTime, LocalPart, Manifest, MappedTimes, Marker, Provenance, Purge, Replays, RestorePoint,
+    RetainedCheckpoint, Retention, RewindRecord, Savepoint, SourcePositions, Spool, SpoolRun, StateFolder,
+    StepRecord, Watermarks, copy_objects, free_uploads, publish_sink_files, purge_history, stage_sink_files,
+    sweep,
 };
 pub use config::StateConfig;
+pub use entry_tree::{EntryTree, owner_of_page};
 pub use key::{hash, hash_beside, hash_in_first_shard, shard_of};
 pub use keyed::{KeyedState, LedgerEntry, READ_TIMEOUT, write_ledger_entry};
 pub use layer::FrozenChanges;

@@ -1,13 +1,16 @@
 //! A slate as it is held in the cache and in runs.
 
+use slatemill_sdk::stream::engine::SlateState;
+
 const HAS_VALUE: u8 = 1;
 const HAS_TIMER: u8 = 2;
+const HAS_ENTRIES: u8 = 4;
+const HAS_TIMER_INDEX: u8 = 8;
 
-/// A slate's value and timer. With neither it is a tombstone, and takes no bytes.
+/// With no value, timer or entries it is a tombstone, and takes no bytes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct SlateRecord<'a> {
-    pub value: Option<&'a [u8]>,
-    pub timer: Option<i64>,
+    pub state: SlateState<'a>,
     pub updated: i64,
 }
 
@@ -24,15 +27,17 @@ impl<'a> SlateRecord<'a> {
                 0 => (None, rest),
                 _ => number(rest).map(|(timer, rest)| (Some(timer), rest))?,
             };
-            Some(Self { value: (flags & HAS_VALUE != 0).then_some(rest), timer, updated })
+            let (has_entries, has_timer_index) = (flags & HAS_ENTRIES != 0, flags & HAS_TIMER_INDEX != 0);
+            let value = (flags & HAS_VALUE != 0).then_some(rest);
+            Some(Self { state: SlateState { value, timer, has_entries, has_timer_index }, updated })
         };
         decode().unwrap_or_default()
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        match (self.value, self.timer) {
-            (None, None) => 0,
+        match (self.state.value, self.state.timer) {
+            (None, None) if !self.state.has_entries => 0,
             (value, timer) => 9 + timer.map_or(0, |_| 8) + value.map_or(0, <[u8]>::len),
         }
     }
@@ -41,23 +46,26 @@ impl<'a> SlateRecord<'a> {
     #[inline]
     pub fn encode(&self, bytes: &mut [u8]) {
         let Some((flags, rest)) = bytes.split_first_mut() else { return };
-        *flags = self.value.map_or(0, |_| HAS_VALUE) | self.timer.map_or(0, |_| HAS_TIMER);
-        let value = self.value.unwrap_or_default();
+        let SlateState { value, timer, has_entries, has_timer_index } = self.state;
+        *flags = (u8::from(value.is_some()) * HAS_VALUE)
+            | (u8::from(timer.is_some()) * HAS_TIMER)
+            | (u8::from(has_entries) * HAS_ENTRIES)
+            | (u8::from(has_timer_index) * HAS_TIMER_INDEX);
+        let value = value.unwrap_or_default();
         let (numbers, rest) = rest.split_at_mut(rest.len() - value.len());
         numbers[..8].copy_from_slice(&self.updated.to_le_bytes());
-        if let Some(timer) = self.timer {
+        if let Some(timer) = timer {
             numbers[8..].copy_from_slice(&timer.to_le_bytes());
         }
         rest.copy_from_slice(value);
     }
 
-    /// Hides a value that has outlived its step's TTL, unless its timer has yet to fire.
+    /// Hides a value that has outlived its step's TTL, unless a timer has yet to fire.
     #[inline]
     pub fn unless_expired(self, expiry: Expiry) -> Self {
+        let has_timer = self.state.timer.is_some() || self.state.has_timer_index;
         match expiry.ttl {
-            Some(ttl) if self.timer.is_none() && expiry.now.saturating_sub(self.updated) >= ttl => {
-                Self::default()
-            }
+            Some(ttl) if !has_timer && expiry.now.saturating_sub(self.updated) >= ttl => Self::default(),
             _ => self,
         }
     }

@@ -9,7 +9,7 @@ use slatemill_store::{Location, Object, Result, Stores};
 
 use crate::Shards;
 use crate::disk_cache::DiskCache;
-use crate::key::{SectionKind, shard_of_section};
+use crate::key::{SectionKind, shard_of_section, step_of_section};
 use crate::layout::StoredRun;
 
 pub(crate) struct SlateRun {
@@ -60,6 +60,17 @@ impl SlateRun {
     pub fn weight(&self) -> u64 {
         let sections = self.run.sections().iter();
         sections.filter(|section| self.shards.contains(shard_of_section(section.id))).map(|s| s.bytes()).sum()
+    }
+
+    /// Adds that, for each of the job's steps, to `sizes`.
+    pub fn add_sizes(&self, sizes: &mut [u64]) {
+        let sections = self.run.sections();
+        for (size, own) in sizes.iter_mut().zip(&self.steps).filter_map(|(size, own)| Some((size, (*own)?))) {
+            let from = |step| sections.partition_point(|section| step_of_section(section.id) < step);
+            let counted = sections[from(own)..from(own + 1)].iter();
+            let counted = counted.filter(|section| self.shards.contains(shard_of_section(section.id)));
+            *size += counted.map(|section| section.bytes()).sum::<u64>();
+        }
     }
 
     /// All of a section, numbered as the job's steps are now.

@@ -4,6 +4,7 @@ use std::io::BufWriter;
 use std::path::Path;
 
 use slatemill_runs::{Cursor, RunOptions, RunWriter, Sorter};
+use slatemill_sdk::stream::engine::SlateState;
 use slatemill_store::{Error, ErrorKind, Location, Result, Stores};
 
 use crate::key::SectionKind;
@@ -29,7 +30,10 @@ impl SeedWriter {
     }
 
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        let record = SlateRecord { value: Some(value), timer: None, updated: self.now };
+        let record = SlateRecord {
+            state: SlateState { value: Some(value), ..SlateState::default() },
+            updated: self.now,
+        };
         self.record.resize(record.len(), 0);
         record.encode(&mut self.record);
         self.sorter.push(SectionKind::Slates.section(0, shard_of(hash(key), self.shards)), key, &self.record)

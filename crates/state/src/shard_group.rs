@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use slatemill_runs::{KeyHash, PointReader, Run, SortBuffer};
+use slatemill_sdk::stream::engine::SlateState;
 use slatemill_store::{ErrorKind, Result};
 
 use crate::cache::Cache;
@@ -11,7 +12,7 @@ use crate::run::{SlateLookup, SlateRun};
 use crate::shared_runs::SharedRuns;
 use crate::stack::RunStack;
 use crate::timers::TimerQueue;
-use crate::{FrozenChanges, PageRequest, Shards, SlatePage, StateConfig, compaction, hash};
+use crate::{FrozenChanges, PageRequest, Shards, SlatePage, StateConfig, compaction};
 
 /// A step's timer queue has one entry for every so many bytes of its group's cache.
 const CACHE_BYTES_PER_TIMER: usize = 1024;
@@ -26,7 +27,8 @@ type Keys<'a> = [(u64, &'a [u8])];
 /// The slates of some shards, for one thread at a time. Its methods block.
 ///
 /// Work goes in batches: [`load`](Self::load) or [`due`](Self::due) brings slates of one step into numbered
-/// slots, which hold until the next call that takes a step. Steps are known by their index in the
+/// slots, and [`add`](Self::add) one more of any step. They hold until the next batch, which every other call that takes
+/// a step begins. Steps are known by their index in the
 /// [`StateConfig`](crate::StateConfig). After an error no slot may be used, but no slate is lost or wrong.
 pub struct ShardGroup {
     shared: Arc<SharedRuns>,
@@ -41,8 +43,11 @@ pub struct ShardGroup {
     spilled_bytes: usize,
     timers: Vec<TimerQueue>,
     point_reader: PointReader,
-    step: usize,
-    expiry: Expiry,
+    /// The bytes of stored slates that have been deleted since the last freeze.
+    deleted_bytes: u64,
+    /// The running time at which the batch was loaded, and each step's TTL.
+    now: i64,
+    ttls: Vec<Option<i64>>,
 }
 
 impl ShardGroup {
@@ -59,8 +64,9 @@ impl ShardGroup {
             spilled_bytes: 0,
             timers: config.steps.iter().map(|_| TimerQueue::new(budget / CACHE_BYTES_PER_TIMER)).collect(),
             point_reader: PointReader::default(),
-            step: 0,
-            expiry: Expiry::default(),
+            deleted_bytes: 0,
+            now: 0,
+            ttls: config.steps.iter().map(|step| step.ttl_ms()).collect(),
             shared,
         };
         (0..group.timers.len()).try_for_each(|step| group.refill_timers(step))?;
@@ -104,7 +110,7 @@ impl ShardGroup {
             self.spill()?;
             self.cache.evict();
         }
-        (self.step, self.expiry) = (step, self.shared.config.expiry(step, now));
+        self.now = now;
         let mut wanted = Vec::new();
         self.cache.begin(step, count, key_at, slots, |slot, Key { bytes, shard, .. }| {
             wanted.push(SlateLookup { key: bytes, hash: KeyHash::of(bytes), shard, slot, found: false });
@@ -130,6 +136,39 @@ impl ShardGroup {
         Ok(bytes <= most_bytes)
     }
 
+    /// Loads one more slate, of any step, into the present batch, and gives its slot.
+    pub fn add(&mut self, step: usize, shard: u32, key: &[u8]) -> Result<u32> {
+        let (slot, _) = self.cache.add(step, Key::in_shard(shard, key));
+        if self.cache.is_unread(slot) {
+            let record = self.find(step, shard, key)?;
+            self.cache.fill(slot, &record);
+        }
+        Ok(slot)
+    }
+
+    /// Copies the value of a step that has no TTL to `out`, and leaves the batch as it is. Nothing can be evicted during a
+    /// batch, so one that reads much does not keep it all.
+    pub(crate) fn read(&mut self, step: usize, shard: u32, key: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        out.clear();
+        if self.cache.is_overfull() && !self.cache.holds(step, Key::in_shard(shard, key)) {
+            out.extend(SlateRecord::decode(&self.find(step, shard, key)?).state.value.unwrap_or_default());
+        } else {
+            let slot = self.add(step, shard, key)?;
+            out.extend(self.value(slot).unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    fn find(&mut self, step: usize, shard: u32, key: &[u8]) -> Result<Vec<u8>> {
+        let mut wanted = vec![SlateLookup { key, hash: KeyHash::of(key), shard, slot: 0, found: false }];
+        let mut found = Vec::new();
+        stack(&self.layers, &self.runs).find(step, &mut wanted, &mut self.point_reader, |_, record| {
+            found.extend(record);
+            true
+        })?;
+        Ok(found)
+    }
+
     /// Evicts now if the last batch has left the cache far too large, which otherwise waits for the next. It ends the
     /// batch.
     pub fn trim(&mut self) -> Result<()> {
@@ -150,27 +189,42 @@ impl ShardGroup {
         self.cache.shard(slot)
     }
 
-    /// A slot's value, unless it has none or it has expired.
+    /// What a slot holds, which is nothing once it has expired.
+    #[inline]
+    pub fn state(&self, slot: u32) -> SlateState<'_> {
+        let expiry = Expiry { ttl: self.ttls[self.cache.step(slot)], now: self.now };
+        SlateRecord::decode(self.cache.record(slot)).unless_expired(expiry).state
+    }
+
     #[inline]
     pub fn value(&self, slot: u32) -> Option<&[u8]> {
-        SlateRecord::decode(self.cache.record(slot)).unless_expired(self.expiry).value
+        self.state(slot).value
     }
 
     #[inline]
     pub fn timer(&self, slot: u32) -> Option<i64> {
-        SlateRecord::decode(self.cache.record(slot)).timer
+        SlateRecord::decode(self.cache.record(slot)).state.timer
     }
 
-    /// Replaces a slot's value and timer, as of the `now` that it was loaded at.
+    /// Replaces a slot that has no entries.
     #[inline]
     pub fn put(&mut self, slot: u32, value: Option<&[u8]>, timer: Option<i64>) {
-        if let Some(time) = timer
+        self.put_state(slot, SlateState { value, timer, ..SlateState::default() });
+    }
+
+    /// Replaces a slot, as of the `now` that the batch was loaded at.
+    #[inline]
+    pub fn put_state(&mut self, slot: u32, state: SlateState) {
+        if let Some(time) = state.timer
             && self.timer(slot).is_none_or(|old| time < old)
         {
-            self.timers[self.step].add(time, self.cache.key(slot), self.cache.shard(slot));
+            self.timers[self.cache.step(slot)].add(time, self.cache.key(slot), self.cache.shard(slot));
         }
-        let record = SlateRecord { value, timer, updated: self.expiry.now };
-        if record.len() > 0 || !self.cache.record(slot).is_empty() {
+        let (record, old_bytes) = (SlateRecord { state, updated: self.now }, self.cache.record(slot).len());
+        if record.len() == 0 && old_bytes > 0 && self.cache.is_stored(slot) {
+            self.deleted_bytes += (old_bytes + 2 * self.cache.key(slot).len()) as u64;
+        }
+        if record.len() > 0 || old_bytes > 0 {
             record.encode(self.cache.change(slot, record.len()));
         }
     }
@@ -191,10 +245,7 @@ impl ShardGroup {
             }
             let entries = self.timers[step].take_due(clock, limit);
             let Some(last) = entries.last() else { return Ok(0) };
-            let key_at = |i: usize| {
-                let entry = &entries[i];
-                Key { bytes: &entry.key, shard: entry.shard, low_hash: hash(&entry.key) as u32 }
-            };
+            let key_at = |i: usize| Key::in_shard(entries[i].shard, &entries[i].key);
             let most_bytes = self.shared.config.batch_bytes;
             let fits = self.load_with(step, (entries.len(), key_at), now, &mut Vec::new(), most_bytes);
             if !matches!(fits, Ok(true)) {
@@ -237,6 +288,12 @@ impl ShardGroup {
         stack(&self.layers, &self.runs).page(step, self.shards(), page, self.shared.config.expiry(step, now))
     }
 
+    /// The keys in one shard that start with `prefix` and have anything stored.
+    pub fn keys(&mut self, step: usize, shard: u32, prefix: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.spill()?;
+        stack(&self.layers, &self.runs).keys(step, shard, prefix)
+    }
+
     /// About how much has changed since the last freeze. Zero if nothing has.
     pub fn dirty_bytes(&self) -> usize {
         self.spilled_bytes + self.cache.dirty_bytes()
@@ -248,7 +305,8 @@ impl ShardGroup {
         self.refresh_runs();
         let layers = self.take_changes().map(|()| self.layers.clone());
         self.spilled_bytes = 0;
-        FrozenChanges { group: self.number, newest: self.newest_layer, layers }
+        let deleted_bytes = std::mem::take(&mut self.deleted_bytes);
+        FrozenChanges { group: self.number, newest: self.newest_layer, layers, deleted_bytes }
     }
 
     /// Trades the layers that a checkpoint has stored for its run, and takes up finished compactions.
@@ -269,15 +327,17 @@ impl ShardGroup {
             self.layers.iter().try_for_each(|layer| layer.seal(config).map(drop))?;
             let mut changes = SortBuffer::default();
             self.cache.drain_dirty(|change| {
-                if let Some(time) = SlateRecord::decode(change.record).timer {
+                if let Some(time) = SlateRecord::decode(change.record).state.timer {
                     let entry = encode_timer(time, change.key, &mut entry);
                     changes.push(SectionKind::Timers.section(change.step, change.shard), entry, b"")?;
                 }
                 let section = SectionKind::Slates.section(change.step, change.shard);
                 changes.push(section, change.key, change.record).map(|()| changes.bytes() < most_bytes)
             })?;
-            self.newest_layer += 1;
-            self.layers.push(Arc::new(Layer::unsealed(self.newest_layer, changes)));
+            if changes.bytes() > 0 {
+                self.newest_layer += 1;
+                self.layers.push(Arc::new(Layer::unsealed(self.newest_layer, changes)));
+            }
             self.spilled_bytes += dirty - self.cache.dirty_bytes();
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::try_join_all;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use slatemill_memory::Use;
 use slatemill_runs::{Run, RunOptions, RunWriter};
 use slatemill_store::{Error, ErrorKind, Object, Result};
@@ -27,6 +27,7 @@ const LARGE_RUN_BYTES: u64 = 512 << 20;
 pub(crate) struct SharedRuns {
     pub config: StateConfig,
     pub stored: Mutex<StoredRuns>,
+    compacted: Condvar,
     pub closed: AtomicBool,
     pub compacts: AtomicBool,
 }
@@ -40,6 +41,8 @@ pub(crate) struct StoredRuns {
     pub uploaded: Vec<u64>,
     /// The name of the newest input of each compaction under way, oldest first.
     pub compacting: Vec<String>,
+    /// What the slates took that this epoch has deleted since it last merged all runs.
+    deleted_bytes: u64,
     damage: Option<Error>,
 }
 
@@ -64,7 +67,13 @@ impl SharedRuns {
         });
         let runs = try_join_all(opening.collect::<Vec<_>>()).await?;
         let stored = StoredRuns { runs, uploaded: vec![0; config.groups.len()], ..StoredRuns::default() };
-        Ok(Self { config, stored: stored.into(), closed: false.into(), compacts: true.into() })
+        Ok(Self {
+            config,
+            stored: stored.into(),
+            compacted: Condvar::new(),
+            closed: false.into(),
+            compacts: true.into(),
+        })
     }
 
     pub fn upload(self: Arc<Self>, frozen: &[FrozenChanges], name: &str, now: i64) -> Result<Layout> {
@@ -83,16 +92,46 @@ impl SharedRuns {
         }
         stored.runs.extend(run);
         frozen.iter().for_each(|group| stored.uploaded[group.group] = group.newest);
+        stored.deleted_bytes += frozen.iter().map(|group| group.deleted_bytes).sum::<u64>();
         if self.check_compacting().is_ok() {
             self.start_compaction(&mut stored, format!("{name}.merged.run"), now);
         }
-        Ok(Layout {
+        Ok(self.layout(&stored, now))
+    }
+
+    /// Merges all runs into one, at once. No compaction may be started any more.
+    pub fn merge_all(&self, name: &str, now: i64) -> Result<Layout> {
+        let mut stored = self.stored.lock();
+        self.compacted.wait_while(&mut stored, |stored| !stored.compacting.is_empty());
+        let inputs = stored.runs.clone();
+        let merged = MutexGuard::unlocked(&mut stored, || {
+            self.merge(&inputs, &self.pruning(now, true), format!("{name}.all.run"), || self.check_open())
+        })?;
+        (stored.runs, stored.deleted_bytes) = (vec![merged], 0);
+        Ok(self.layout(&stored, now))
+    }
+
+    /// The stored size of each step's slates, and what those took that were deleted.
+    pub fn sizes(&self) -> (Vec<u64>, u64) {
+        let (stored, mut sizes) = (self.stored.lock(), vec![0; self.config.steps.len()]);
+        stored.runs.iter().for_each(|run| run.open.add_sizes(&mut sizes));
+        (sizes, stored.deleted_bytes)
+    }
+
+    fn pruning(&self, now: i64, tombstones: bool) -> Pruning {
+        let expiry = (0..self.config.steps.len()).map(|step| self.config.expiry(step, now)).collect();
+        Pruning { expiry, tombstones }
+    }
+
+    fn layout(&self, stored: &StoredRuns, now: i64) -> Layout {
+        let config = &self.config;
+        Layout {
             version: Version,
             shards: config.shards,
             clock: now,
             steps: config.steps.iter().map(|step| (step.name.clone(), step.ttl_ms())).collect(),
             runs: stored.runs.iter().flat_map(|run| run.stored.listed_for(&run.open.shards)).collect(),
-        })
+        }
     }
 
     /// Starts only here, from runs that the layout in hand names, so no run is retired without being named.
@@ -100,13 +139,16 @@ impl SharedRuns {
         let position = |name: &String| stored.runs.iter().rposition(|run| run.stored.name == *name);
         let free = stored.compacting.last().and_then(position).map_or(0, |busy| busy + 1);
         let weights: Vec<u64> = stored.runs[free..].iter().map(|run| run.open.weight()).collect();
-        let chosen = compaction::choose(&weights, stored.runs.len());
+        let is_wasteful = free == 0 && compaction::is_wasteful(stored.deleted_bytes, weights.iter().sum());
+        let chosen = if is_wasteful { Some(0) } else { compaction::choose(&weights, stored.runs.len()) };
         let Some(first) = chosen.filter(|_| stored.compacting.len() < COMPACTIONS_AT_ONCE) else { return };
         let inputs = stored.runs[free + first..].to_vec();
-        let expiry = (0..self.config.steps.len()).map(|step| self.config.expiry(step, now)).collect();
+        if free + first == 0 {
+            stored.deleted_bytes = 0;
+        }
         // Planted fault (stream, true): compaction drops tombstones above an older run.
         let tombstones = free + first == 0;
-        let pruning = Pruning { expiry, tombstones };
+        let pruning = self.pruning(now, tombstones);
         let (this, newest) = (self.clone(), inputs[inputs.len() - 1].stored.name.clone());
         // Not on the runtime's pool, whose shutdown would wait for it.
         let thread = std::thread::Builder::new().name("compaction".into());
@@ -116,16 +158,27 @@ impl SharedRuns {
         }
     }
 
-    fn compact(&self, inputs: &[LiveRun], pruning: &Pruning, name: String) {
+    fn merge(
+        &self,
+        inputs: &[LiveRun],
+        pruning: &Pruning,
+        name: String,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<LiveRun> {
         let stack = RunStack(inputs.iter().rev().map(|run| &*run.open).collect());
         let large = stack.0.iter().map(|run| run.weight()).sum::<u64>() >= LARGE_RUN_BYTES;
-        let merged = self.store(name, large, |out| {
-            stack.rewrite(&self.config.held(), pruning, &self.config, out, || self.check_compacting())?;
-            self.check_compacting()
-        });
+        self.store(name, large, |out| {
+            stack.rewrite(&self.config.held(), pruning, &self.config, out, &check)?;
+            check()
+        })
+    }
+
+    fn compact(&self, inputs: &[LiveRun], pruning: &Pruning, name: String) {
+        let merged = self.merge(inputs, pruning, name, || self.check_compacting());
         let mut stored = self.stored.lock();
         let newest = &inputs[inputs.len() - 1].stored.name;
         stored.compacting.retain(|busy| busy != newest);
+        self.compacted.notify_all();
         match (merged, stored.runs.iter().position(|run| Arc::ptr_eq(&run.open, &inputs[0].open))) {
             (Ok(merged), Some(first)) => {
                 stored.runs.splice(first..first + inputs.len(), [merged]);

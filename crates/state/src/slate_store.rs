@@ -45,6 +45,19 @@ impl SlateStore {
         spawn_blocking(move || shared.upload(&frozen, &name, now)).await?
     }
 
+    /// Merges all that is stored into `<name>.all.run`, which holds nothing that was deleted, and returns the layout. It
+    /// is the last thing that a store does.
+    pub async fn merge_all(&self, name: &str, now: i64) -> Result<Layout> {
+        self.stop_compacting();
+        let (shared, name) = (self.0.0.clone(), name.to_owned());
+        spawn_blocking(move || shared.merge_all(&name, now)).await?
+    }
+
+    /// The stored size of each step, and how much of all that is known to have been deleted since.
+    pub fn sizes(&self) -> (Vec<u64>, u64) {
+        self.0.0.sizes()
+    }
+
     /// For when no checkpoint will follow the next. A merged run would then be stored, and never named.
     pub fn stop_compacting(&self) {
         self.0.0.compacts.store(false, Ordering::Relaxed);

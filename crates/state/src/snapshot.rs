@@ -5,6 +5,7 @@ use futures::future::try_join_all;
 use slatemill_runs::{KeyHash, PointReader};
 use slatemill_store::{Error, Location, Result, Stores};
 
+use crate::key::SectionKind;
 use crate::record::{Expiry, SlateRecord};
 use crate::run::{SlateLookup, SlateRun};
 use crate::stack::RunStack;
@@ -34,7 +35,7 @@ impl SlateSnapshot {
         let mut wanted = vec![SlateLookup { key, hash: KeyHash::of(key), shard, slot: 0, found: false }];
         let mut value = None;
         self.stack().find(step, &mut wanted, &mut PointReader::default(), |_, record| {
-            value = SlateRecord::decode(record).unless_expired(expiry).value.map(<[u8]>::to_vec);
+            value = SlateRecord::decode(record).unless_expired(expiry).state.value.map(<[u8]>::to_vec);
             true
         })?;
         Ok(value)
@@ -56,11 +57,54 @@ impl SlateSnapshot {
         let Some((step, expiry)) = self.step(step) else { return Ok(()) };
         let mut slates = self.stack().all(step, &shards.into(), scratch)?;
         while let Some((key, record)) = slates.next()? {
-            if let Some(value) = SlateRecord::decode(record).unless_expired(expiry).value {
+            if let Some(value) = SlateRecord::decode(record).unless_expired(expiry).state.value {
                 visit(key, value)?;
             }
         }
         Ok(())
+    }
+
+    /// Whether `is_it` holds of any record of a step in the shard of `key`, be it one that was replaced or deleted. It gets
+    /// the record's key, timer and value.
+    pub fn has_record(
+        stores: &Stores,
+        (folder, layout): (&Location, &Layout),
+        (step, key): (&str, &str),
+        is_it: impl Fn(&[u8], Option<i64>, &[u8]) -> bool,
+    ) -> Result<bool> {
+        let shard = shard_of(hash(key.as_bytes()), layout.shards);
+        for stored in layout.runs.chunk_by(|a, b| a.name == b.name).map(|entries| &entries[0]) {
+            let run = stores.block_on(SlateRun::open(
+                stores,
+                folder,
+                stored,
+                (shard..shard + 1).into(),
+                &[step],
+                None,
+            ))?;
+            let mut records = RunStack(vec![&run]).from(SectionKind::Slates, 0, shard, b"")?;
+            while let Some((name, record)) = records.next()? {
+                let state = SlateRecord::decode(record).state;
+                if is_it(name, state.timer, state.value.unwrap_or_default()) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// How many of a step's slates have a timer.
+    pub fn count_timers(&self, step: &str) -> Result<u64> {
+        let (Some((step, _)), mut count) = (self.step(step), 0) else { return Ok(0) };
+        let has_timers =
+            |shard: &u32| self.runs.iter().any(|run| run.extent(SectionKind::Timers, step, *shard).is_some());
+        for shard in (0..self.layout.shards).filter(has_timers) {
+            let mut slates = self.stack().from(SectionKind::Slates, step, shard, b"")?;
+            while let Some((_, record)) = slates.next()? {
+                count += u64::from(SlateRecord::decode(record).state.timer.is_some());
+            }
+        }
+        Ok(count)
     }
 
     fn step(&self, name: &str) -> Option<(usize, Expiry)> {

@@ -63,12 +63,23 @@ impl RunStack<'_> {
                 if !first.wants(key) || !key.starts_with(page.prefix) {
                     break;
                 }
-                if let Some(value) = SlateRecord::decode(record).unless_expired(expiry).value {
+                if let Some(value) = SlateRecord::decode(record).unless_expired(expiry).state.value {
                     first.add(key, value);
                 }
             }
         }
         Ok(first.finish())
+    }
+
+    /// The keys in one shard that start with `prefix` and are no tombstones.
+    pub fn keys(&self, step: usize, shard: u32, prefix: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let (mut slates, mut keys) = (self.from(SectionKind::Slates, step, shard, prefix)?, Vec::new());
+        while let Some((key, record)) =
+            slates.next()?.filter(|(key, _)| *key < prefix || key.starts_with(prefix))
+        {
+            keys.extend((key >= prefix && !record.is_empty()).then(|| key.to_vec()));
+        }
+        Ok(keys)
     }
 
     /// All of a step's records in key order.
@@ -90,7 +101,7 @@ impl RunStack<'_> {
         let (scratch, memory) = (Scratch::from(&config.scratch), config.merge_bytes());
         let (mut timer_key, mut emptied) = (Vec::new(), Vec::new());
         for (step, &expiry) in pruning.expiry.iter().enumerate() {
-            for shard in shards.iter() {
+            for shard in shards.iter().filter(|shard| self.extents(step, *shard).next().is_some()) {
                 check_open()?;
                 let extents = self.extents(step, shard).map(Ok::<_, Error>);
                 let mut slates = Newest::new(merge_extents(extents, scratch.clone(), memory)?);
@@ -98,7 +109,7 @@ impl RunStack<'_> {
                 let mut timers = Sorter::new(scratch.clone(), memory);
                 while let Some((key, mut bytes)) = slates.next()? {
                     let record = SlateRecord::decode(bytes).unless_expired(expiry);
-                    if record.value.is_none() {
+                    if record.state.value.is_none() {
                         emptied.resize(record.len(), 0);
                         record.encode(&mut emptied);
                         bytes = &emptied;
@@ -106,7 +117,7 @@ impl RunStack<'_> {
                     if !(bytes.is_empty() && pruning.tombstones) {
                         out.push(SectionKind::Slates.section(step, shard), key, bytes)?;
                     }
-                    if let Some(time) = record.timer {
+                    if let Some(time) = record.state.timer {
                         let entry = encode_timer(time, key, &mut timer_key);
                         timers.push(SectionKind::Timers.section(step, shard), entry, b"")?;
                     }

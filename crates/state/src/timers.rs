@@ -6,10 +6,11 @@
 
 use std::collections::BTreeSet;
 
+use slatemill_sdk::stream::engine::split_sortable;
 use slatemill_store::Result;
 
 use crate::Shards;
-use crate::key::{SectionKind, decode_timer, encode_timer};
+use crate::key::{SectionKind, encode_timer};
 use crate::stack::RunStack;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,7 +73,7 @@ impl TimerQueue {
         for shard in shards.iter() {
             let mut entries = runs.from(SectionKind::Timers, step, shard, &start)?;
             while let Some((entry, _)) = entries.next()? {
-                if let Some((time, key)) = decode_timer(entry).filter(|_| entry >= start.as_slice())
+                if let Some((time, key)) = split_sortable(entry).filter(|_| entry >= start.as_slice())
                     && !refilled.add(time, key, shard)
                 {
                     break;

@@ -90,7 +90,7 @@ pub struct FileInput {
     pub allow_empty: bool,
 }
 
-fn default_encoding() -> String {
+pub(crate) fn default_encoding() -> String {
     "utf-8".into()
 }
 
@@ -156,7 +156,7 @@ impl FileInput {
     }
 
     /// `instead` names what stands in place of `paths`, if anything does.
-    pub(super) fn problems(&self, field: &str, instead: Option<&str>) -> Vec<Problem> {
+    pub(crate) fn problems(&self, field: &str, instead: Option<&str>) -> Vec<Problem> {
         let (format, is_table) = (self.format, instead == Some("from"));
         let binary = match format {
             InputFormat::Bytes => Some("is for text; leave it out with format: bytes"),

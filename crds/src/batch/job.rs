@@ -42,12 +42,6 @@ impl Job for MapReduceJob {
         if self.spec.max_dead_letters.is_some() && self.spec.on_error == OnError::Stop {
             problems.push(Problem::new("spec.maxDeadLetters", "needs onError: deadLetter"));
         }
-        for (index, _) in
-            self.spec.pip.iter().enumerate().filter(|(_, text)| text.starts_with('-') || text.contains('\n'))
-        {
-            let cause = "must name one package; give an index in env, as UV_DEFAULT_INDEX or UV_INDEX";
-            problems.push(Problem::new(format!("spec.pip[{index}]"), cause));
-        }
         if self.metadata.name.as_ref().is_some_and(|name| self.spec.common.after.contains(name)) {
             problems.push(Problem::new("spec.after", "a job cannot wait for itself"));
         }

@@ -13,6 +13,7 @@ mod task;
 mod task_set;
 mod winners;
 
+pub(crate) use input::default_encoding;
 pub use input::{CsvOptions, FileInput, InputFormat, InputSpec, NamedInput, SlatesInput, TableSpec};
 pub use leases::{Lease, MAX_LEASES};
 pub use output::{Compression, NamedOutput, Output, OutputFormat};

@@ -58,6 +58,13 @@ pub enum OutputFormat {
     Parquet,
 }
 
+impl OutputFormat {
+    /// What it is compressed with unless a job says otherwise.
+    pub fn usual_compression(self) -> Compression {
+        if self == Self::Parquet { Compression::Snappy } else { Compression::None }
+    }
+}
+
 /// How parts are compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -75,8 +82,7 @@ pub enum Compression {
 impl Output {
     /// Its `compression`, or else its format's.
     pub fn codec(&self) -> Compression {
-        let is_parquet = self.format == OutputFormat::Parquet;
-        self.compression.unwrap_or(if is_parquet { Compression::Snappy } else { Compression::None })
+        self.compression.unwrap_or(self.format.usual_compression())
     }
 
     /// Whether its parts are written from typed columns, which must then be the same in all of them.

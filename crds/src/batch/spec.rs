@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     InputSpec, MapReduceJobStatus, NamedInput, NamedOutput, Output, Repeat, Shuffle, StepSpec, TableSpec,
 };
-use crate::{Code, CommonSpec, Duration, Function, schema};
+use crate::{CommonSpec, Duration, Function, schema};
 
 /// Maps, shuffles and reducers, run once over files: one step, or a pipeline of them.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -89,13 +89,6 @@ pub struct MapReduceJobSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub tables: Vec<TableSpec>,
-    /// An archive that is unpacked into each function's working folder.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub code: Option<Code>,
-    /// Python packages for the functions: requirement specifiers, or wheels in the code. They are resolved once, by uv.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 256), inner(length(min = 1, max = 2048)))]
-    pub pip: Vec<String>,
     /// What happens to a record that cannot be parsed, or on which a map fails.
     #[serde(default)]
     pub on_error: OnError,

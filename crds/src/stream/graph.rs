@@ -5,6 +5,8 @@ use crate::Problem;
 
 /// The output that carries a source's or a step's dead letters.
 const ERRORS: &str = "errors";
+/// The output that carries the events that came too late for a window or a join.
+const LATE: &str = "late";
 
 /// An index into [`Graph::streams`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,9 +25,9 @@ pub struct Stream {
 /// A reader of a stream, by its index in the spec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subscriber {
-    /// A step with `map`.
+    /// A step that keeps nothing.
     Map(usize),
-    /// A step with `update`.
+    /// A step with `update` or `join`.
     Updater(usize),
     /// A sink.
     Sink(usize),
@@ -38,6 +40,8 @@ pub struct StepStreams {
     pub outputs: Vec<StreamId>,
     /// Its dead letters.
     pub errors: StreamId,
+    /// The events that came too late for it, if it has a window or a join.
+    pub late: Option<StreamId>,
     /// Whether an event that leaves it can lead to one that enters it.
     pub on_cycle: bool,
 }
@@ -71,17 +75,23 @@ impl Graph {
             builder.graph.sources.push(streams);
         }
         for (i, step) in steps.iter().enumerate() {
-            let streams = builder.publish(&format!("spec.steps[{i}]"), &step.name, &step.outputs, true, true);
+            let field = format!("spec.steps[{i}]");
+            let mut streams = builder.publish(&field, &step.name, &step.outputs, true, true);
+            if step.is_timed() {
+                builder.refuse_taken(&field, &step.name, LATE, &step.outputs);
+                streams.late = Some(builder.add(format!("{}.{LATE}", step.name), true));
+            }
             builder.graph.steps.push(streams);
         }
         for (i, step) in steps.iter().enumerate() {
-            let reader = if step.update.is_some() { Subscriber::Updater(i) } else { Subscriber::Map(i) };
-            for name in &step.from {
-                builder.subscribe(&format!("spec.steps[{i}].from"), name, reader);
+            let reader = if step.is_stateful() { Subscriber::Updater(i) } else { Subscriber::Map(i) };
+            let field = format!("spec.steps[{i}].{}", if step.join.is_some() { "join" } else { "from" });
+            for name in step.inputs() {
+                builder.subscribe(&field, name, reader, step.is_stateful() && step.key.is_none());
             }
         }
         for (i, sink) in sinks.iter().enumerate() {
-            builder.subscribe(&format!("spec.sinks[{i}].from"), &sink.from, Subscriber::Sink(i));
+            builder.subscribe(&format!("spec.sinks[{i}].from"), &sink.from, Subscriber::Sink(i), false);
         }
         let Builder { mut graph, mut problems } = builder;
         if problems.is_empty() {
@@ -103,12 +113,19 @@ impl Graph {
         &self.streams[usize::from(id.0)]
     }
 
+    /// Each reader, once for each stream that it reads.
+    pub fn readers(&self) -> impl Iterator<Item = (StreamId, Subscriber)> {
+        (0..)
+            .zip(&self.streams)
+            .flat_map(|(id, stream)| stream.readers.iter().map(move |reader| (StreamId(id), *reader)))
+    }
+
     /// For each step, whether the events of `publishers` can lead to it.
     pub fn steps_after(&self, publishers: &[StepStreams]) -> Vec<bool> {
         let mut reached = vec![false; self.steps.len()];
         let mut frontier = Vec::from_iter(publishers);
         while let Some(publisher) = frontier.pop() {
-            let streams = publisher.outputs.iter().chain([&publisher.errors]);
+            let streams = publisher.outputs.iter().chain([&publisher.errors]).chain(&publisher.late);
             for reader in streams.flat_map(|id| &self.stream(*id).readers) {
                 if let Subscriber::Map(step) | Subscriber::Updater(step) = *reader
                     && !std::mem::replace(&mut reached[step], true)
@@ -142,16 +159,21 @@ impl Builder {
         }
         let mut ids = vec![self.add(name.into(), keyed)];
         for (i, output) in outputs.iter().enumerate() {
-            if output == ERRORS || outputs[..i].contains(output) {
-                let message = format!("the stream {name}.{output} exists already; choose another name");
-                self.problems.push(Problem::new(format!("{field}.outputs"), message));
-            }
+            self.refuse_taken(field, name, output, &outputs[..i]);
             ids.push(self.add(format!("{name}.{output}"), keyed));
         }
         StepStreams {
             outputs: ids,
             errors: self.add(format!("{name}.{ERRORS}"), errors_keyed),
+            late: None,
             on_cycle: false,
+        }
+    }
+
+    fn refuse_taken(&mut self, field: &str, step: &str, output: &str, others: &[String]) {
+        if output == ERRORS || others.iter().any(|other| other == output) {
+            let message = format!("the stream {step}.{output} exists already; choose another name");
+            self.problems.push(Problem::new(format!("{field}.outputs"), message));
         }
     }
 
@@ -161,7 +183,7 @@ impl Builder {
         StreamId(self.graph.streams.len() as u16 - 1)
     }
 
-    fn subscribe(&mut self, field: &str, name: &str, reader: Subscriber) {
+    fn subscribe(&mut self, field: &str, name: &str, reader: Subscriber, needs_keys: bool) {
         let streams = &mut self.graph.streams;
         let message = match streams.iter_mut().find(|stream| stream.name == name) {
             None => {
@@ -172,9 +194,10 @@ impl Builder {
             Some(stream) if stream.readers.contains(&reader) => {
                 format!("the stream {name:?} is listed twice")
             }
-            Some(stream) if !stream.keyed && matches!(reader, Subscriber::Updater(_)) => {
-                let fix = if name.contains('.') { "" } else { "set the source's `key`, or " };
-                format!("an updater needs keys, and the stream {name:?} has none; {fix}put a map in between")
+            Some(stream) if !stream.keyed && needs_keys => {
+                let fix =
+                    if name.contains('.') { "the step's `key`" } else { "the source's `key`, or the step's" };
+                format!("an updater needs keys, and the stream {name:?} has none; set {fix}")
             }
             Some(stream) => return stream.readers.push(reader),
         };

@@ -1,5 +1,6 @@
 //! Kafka topics as sources and sinks.
 
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,29 +10,56 @@ const TOPIC: &str = "^[A-Za-z0-9._-]+$";
 /// A Secret's name is also that of a folder.
 const SECRET: &str = "^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$";
 
-/// A topic, and how to reach it.
+/// How to reach some brokers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct KafkaTopic {
+pub struct KafkaCluster {
     /// The `host:port` of some of the brokers.
     #[schemars(length(min = 1, max = 64), inner(length(min = 1, max = 512)))]
     pub brokers: Vec<String>,
-    /// The topic's name. The job does not create it.
-    #[schemars(length(max = 249), pattern(TOPIC))]
-    pub topic: String,
     /// A Secret whose keys are client settings, such as `security.protocol`, `sasl.password` and `ca.crt`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(SECRET))]
     pub config_secret: Option<String>,
 }
 
-/// A topic to read: every partition, and only what is committed.
+/// A topic, and how to reach it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct KafkaSource {
+pub struct KafkaTopic {
     /// Where it is.
     #[serde(flatten)]
-    pub at: KafkaTopic,
+    pub cluster: KafkaCluster,
+    /// The topic's name. The job does not create it.
+    #[schemars(length(max = 249), pattern(TOPIC))]
+    pub topic: String,
+}
+
+/// Topics to read: every partition, and only what is committed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = schema::exactly_one(&["topic", "topicPattern"]))]
+pub struct KafkaSource {
+    /// Where they are.
+    #[serde(flatten)]
+    pub cluster: KafkaCluster,
+    /// The topic's name. The job does not create it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 249), pattern(TOPIC))]
+    pub topic: Option<String>,
+    /// In place of `topic`: a regular expression for the whole name. A topic that appears later is read from its start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub topic_pattern: Option<String>,
+    /// How a record's key becomes an event's.
+    #[serde(default)]
+    pub key_format: KeyFormat,
+    /// Whether each event's value is `{"value", "headers"}`.
+    #[serde(default)]
+    pub headers: bool,
+    /// For `format: avro`: the URL of the registry that has the records' schemas.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048), pattern("^https?://[^@]+$"))]
+    pub schema_registry: Option<String>,
     /// Where a source with no checkpoint starts: `earliest`, `latest`, or a time in epoch milliseconds or RFC 3339.
     #[serde(default)]
     pub start_from: StartFrom,
@@ -44,6 +72,55 @@ pub struct KafkaSource {
     /// the job halts.
     #[serde(default)]
     pub skip_lost: bool,
+}
+
+impl KafkaSource {
+    /// `topicPattern`, if it has one.
+    pub fn pattern(&self) -> Option<Result<Regex, regex::Error>> {
+        self.topic_pattern.as_ref().map(|pattern| Regex::new(&format!("^(?:{pattern})$")))
+    }
+}
+
+/// A topic to write.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KafkaSink {
+    /// Where it is.
+    #[serde(flatten)]
+    pub at: KafkaTopic,
+    /// How an event's value becomes a record's.
+    #[serde(default)]
+    pub format: ValueFormat,
+    /// How an event's key becomes a record's.
+    #[serde(default)]
+    pub key_format: KeyFormat,
+    /// Whether each event's value is `{"value", "headers"}`, as a source with `headers` gives it.
+    #[serde(default)]
+    pub headers: bool,
+}
+
+/// How a Kafka sink writes an event's value. `null` is a tombstone in each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ValueFormat {
+    /// As JSON.
+    #[default]
+    Json,
+    /// A string, as its text.
+    Text,
+    /// A string in base64, as the bytes that it stands for.
+    Bytes,
+}
+
+/// How an event's key stands for a Kafka record's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum KeyFormat {
+    /// As its text.
+    #[default]
+    Text,
+    /// As its bytes in base64.
+    Bytes,
 }
 
 /// `startFrom`, as it was written.

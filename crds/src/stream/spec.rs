@@ -4,7 +4,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{EventTime, Graph, SinkSpec, SourceSpec, State, Step, StreamJobStatus};
+use super::{EventTime, Graph, KafkaSink, SinkSpec, SourceSpec, State, Step, StreamJobStatus, StreamTable};
 use crate::{CommonSpec, Duration, Function, Job, Problem, Size, schema};
 
 /// A graph of sources, maps, updaters and sinks, joined by named streams.
@@ -45,7 +45,7 @@ pub struct StreamJobSpec {
     /// Where events come from. Each source publishes a stream under its own name.
     #[schemars(length(min = 1, max = 64))]
     pub sources: Vec<SourceSpec>,
-    /// The maps and updaters. Each publishes a stream under its own name. Cycles are allowed.
+    /// The maps, updaters and joins. Each publishes a stream under its own name. Cycles are allowed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128))]
     pub steps: Vec<Step>,
@@ -53,10 +53,14 @@ pub struct StreamJobSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub sinks: Vec<SinkSpec>,
+    /// Small reference data for functions to look up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub tables: Vec<StreamTable>,
     /// How often an event may take effect.
     #[serde(default)]
     pub delivery: Delivery,
-    /// Runs events in the order of their times. Default: in the order of their sources.
+    /// Runs events in the order of their times. A window or a join implies it. Default: in the order of their sources.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_time: Option<EventTime>,
     /// What happens when an event cannot be parsed or a function fails on it.
@@ -88,6 +92,11 @@ impl StreamJobSpec {
     /// Resolves the names of its streams, or gives every reason why it cannot be done.
     pub fn graph(&self) -> Result<Graph, Vec<Problem>> {
         Graph::new(&self.sources, &self.steps, &self.sinks)
+    }
+
+    /// Its `eventTime`, or the default one if a window or a join implies that.
+    pub fn implied_event_time(&self) -> Option<EventTime> {
+        self.event_time.or(self.steps.iter().any(Step::is_timed).then(EventTime::default))
     }
 }
 
@@ -129,7 +138,7 @@ pub struct Http {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub read_token_secret: Option<String>,
-    /// A Secret whose key `token` must be shown, as a bearer token, to post events.
+    /// A Secret whose key `token` must be shown, as a bearer token, to post events and to erase keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub write_token_secret: Option<String>,
@@ -184,7 +193,6 @@ impl Job for StreamJob {
     fn own_problems(&self) -> Vec<Problem> {
         let mut problems = self.spec.graph().err().unwrap_or_default();
         for (field, function) in self.functions() {
-            problems.extend(function.map_only_problem(&field));
             let sql = function.sql.as_ref();
             problems.extend(sql.map(|_| Problem::new(format!("{field}.sql"), "is only for a MapReduceJob")));
         }
@@ -196,22 +204,46 @@ impl Job for StreamJob {
             problems.push(Problem::new("spec.checkpointInterval", "must be at least 10ms"));
         }
         for (i, source) in self.spec.sources.iter().enumerate() {
-            if let Some(Err(cause)) = source.kafka.as_ref().map(|kafka| kafka.start_from.parse()) {
-                problems.push(Problem::new(format!("spec.sources[{i}].kafka.startFrom"), cause));
-            }
-            if let Err(Problem { field, message }) = source.time_syntax() {
-                problems.push(Problem::new(format!("spec.sources[{i}].{field}"), message));
-            }
+            problems.extend(source.problems(&format!("spec.sources[{i}]")));
+            let pattern = source.kafka.as_ref().and_then(|kafka| Some((kafka, kafka.pattern()?.ok()?)));
+            let is_read = |sink: &&KafkaSink| {
+                pattern.as_ref().is_some_and(|(kafka, pattern)| {
+                    kafka.cluster.brokers == sink.at.cluster.brokers && pattern.is_match(&sink.at.topic)
+                })
+            };
+            problems.extend(self.spec.sinks.iter().flat_map(|sink| &sink.kafka).find(is_read).map(|sink| {
+                let cause = format!("matches {}, so the job would read what it writes", sink.at.topic);
+                Problem::new(format!("spec.sources[{i}].kafka.topicPattern"), cause)
+            }));
         }
-        if self.spec.event_time.is_some() && !self.spec.sources.iter().any(|source| source.watermark) {
+        for (i, table) in self.spec.tables.iter().enumerate() {
+            problems.extend(table.problems(&format!("spec.tables[{i}]"), &self.spec.tables[..i]));
+        }
+        if self.spec.implied_event_time().is_some()
+            && !self.spec.sources.iter().any(|source| source.watermark)
+        {
             let cause = "eventTime needs a source to go by; remove watermark: false from one";
             problems.push(Problem::new("spec.sources", cause));
         }
-        for (i, step) in self.spec.steps.iter().enumerate() {
-            if step.ttl.is_some_and(|ttl| ttl.0.as_millis() == 0) {
-                problems
-                    .push(Problem::new(format!("spec.steps[{i}].ttl"), "must be more than 0, or left out"));
+        for (i, sink) in self.spec.sinks.iter().enumerate() {
+            if sink.kafka.is_some() && self.spec.sinks[..i].contains(sink) {
+                problems.push(Problem::new(
+                    format!("spec.sinks[{i}]"),
+                    "writes the same stream to the same topic as an earlier sink",
+                ));
             }
+            problems.extend(
+                sink.files.iter().flat_map(|files| files.problems(&format!("spec.sinks[{i}].files"))),
+            );
+        }
+        problems.extend(self.spec.state.problem());
+        for (i, step) in self.spec.steps.iter().enumerate() {
+            let in_spec =
+                |Problem { field, message }| Problem::new(format!("spec.steps[{i}].{field}"), message);
+            problems.extend(step.problems().into_iter().map(in_spec));
+            problems.extend(
+                step.update.iter().filter_map(|update| update.map_only_problem("update")).map(in_spec),
+            );
         }
         problems
     }

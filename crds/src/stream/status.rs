@@ -37,6 +37,10 @@ pub struct StreamJobStatus {
     /// How many offsets of Kafka sources the last checkpoint had yet to cover.
     #[serde(default)]
     pub lag_events: u64,
+    /// How far behind the slowest input with a backlog was at the last checkpoint: the age of its latest event under
+    /// `eventTime`, and otherwise the time since it last had nothing to read.
+    #[serde(default)]
+    pub lag_seconds: u64,
     /// How many source events a second went into the last checkpoint; 0 once the job is idle.
     #[serde(default)]
     pub events_per_second: u64,
@@ -46,12 +50,46 @@ pub struct StreamJobStatus {
     /// The keys that had the largest shares of their updaters' events, when last measured.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hot_keys: Vec<HotKey>,
-    /// Under `eventTime`, the time up to which the last checkpoint had let events through.
+    /// Under `eventTime`, the time up to which the last checkpoint had let events through to every step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watermark: Option<Time>,
     /// Under `eventTime`, how many events the last checkpoint holds until their time has come.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_events: Option<u64>,
+    /// Under `eventTime`, the source or Kafka partition that the watermark waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_back_by: Option<String>,
+    /// Under `eventTime`, how far each source or Kafka partition has come. The slowest 64 are shown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<InputStatus>,
+    /// What each updater and join keeps, by its name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub steps: BTreeMap<String, StepStatus>,
+}
+
+/// A source, or one partition of a Kafka source, as of the last checkpoint.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct InputStatus {
+    /// The source's name, and the partition.
+    pub name: String,
+    /// `maxDelay` behind its latest event. Absent if it has given none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Time>,
+    /// Whether it is idle or has ended, so that no step waits for it.
+    pub idle: bool,
+}
+
+/// An updater or a join, as of the last checkpoint.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StepStatus {
+    /// What its slates, items, windows and held events take in the store, older versions of them included.
+    pub state_bytes: u64,
+    /// How many of its timers are set. Each open window has one.
+    pub timers: u64,
+    /// Under `eventTime`, the time up to which it may take events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Time>,
 }
 
 /// The events of one stream.

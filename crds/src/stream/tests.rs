@@ -40,7 +40,7 @@ fn a_wrong_graph_is_refused_by_name() {
             r#"spec.steps[0].from: there is no stream "keyd"; the streams are keyed, bare, a,"#,
         ),
         (updater("a", &["bare"]), r#"the stream "bare" has none; set the source's `key`"#),
-        (updater("a", &["keyed.errors"]), r#"the stream "keyed.errors" has none; put a map"#),
+        (updater("a", &["keyed.errors"]), r#"the stream "keyed.errors" has none; set the step's `key`"#),
         (updater("a", &["keyed", "keyed"]), r#""keyed" is listed twice"#),
         (updater("bare", &["keyed"]), r#"spec.steps[0].name: "bare" is taken"#),
         (updater("a", &["a.more"]), r#"no source leads to step "a""#),

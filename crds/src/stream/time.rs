@@ -7,21 +7,24 @@ use crate::Duration;
 
 /// Updaters take events in time order, and timers fire, as the watermark passes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", default)]
 pub struct EventTime {
     /// How far an event's time may lie before the latest that its source or partition has given. More is late.
-    #[serde(default = "crate::default::seconds::<5>")]
     pub max_delay: Duration,
     /// After this long with nothing to read, and at least `maxDelay`, a source or partition no longer holds the
     /// watermark back.
-    #[serde(default = "crate::default::seconds::<60>")]
     pub idle_timeout: Duration,
     /// How far past the clock an event's time may lie. Further is that event's failure.
-    #[serde(default = "crate::default::seconds::<3600>")]
     pub max_ahead: Duration,
     /// What happens to a late event. It is counted as `lateEvents` in any case.
-    #[serde(default)]
     pub late: Late,
+}
+
+impl Default for EventTime {
+    fn default() -> Self {
+        let [max_delay, idle_timeout, max_ahead] = [5, 60, 3600].map(Duration::from_secs);
+        Self { max_delay, idle_timeout, max_ahead, late: Late::default() }
+    }
 }
 
 /// What happens to a late event.

@@ -3,12 +3,14 @@
 import gzip
 import json
 import random
+from textwrap import dedent
 
 import yaml
 
 from e2e.batch.jobs import batch, shell, word_counts, wordcount, write_texts
 from e2e.cli.user import on_terminal
-from e2e.stream.jobs import folder, lines, step, stream
+from e2e.stream.jobs import START, by_key, folder, lines, read_sink, sink, step, stream
+from e2e.stream.runs import decoded
 from sites import REPO, wait_for
 from sites.cluster import SECRET
 from sites.local import free_address
@@ -100,6 +102,66 @@ def test_a_failure_is_explained_after_its_pods_have_gone_and_its_logs_go_with_it
     cluster.kubectl("delete", "mrj/job")
     said = f"logs may be left under _slatemill/logs/{left}/"
     wait_for(lambda: said in cluster.kubectl("get", "events"), "the Event")
+
+
+NOTES = """
+    def note(event, slate, ctx):
+        assert event.value["n"] != ctx.args["refuses"]
+        ctx.items.put(event.value["n"], ctx.table("names")[event.key]["name"])
+        ctx.emit(event.key, event.value["n"])
+        return (slate or 0) + 1
+"""
+
+
+def test_a_stream_is_saved_rewound_replayed_and_erased(user, cluster):
+    def feed(name, *numbers):
+        events = ({"user": key, "n": n, "ts": START + n} for n in numbers for key in "ab")
+        cluster.files.write(f"in/{name}", lines(events))
+
+    def shows(expected, *words):
+        wait_for(lambda: user.call("slates", *words, "--job", "job").stdout == expected, expected)
+
+    cluster.files.write("names.csv", "user,name\na,Ann\nb,Bo\n")
+    user.files.write("project/lib/app.py", dedent(NOTES))
+    notes = step("notes", "in", update={"python": "lib.app:note", "args": {"refuses": 2}})
+    job = stream(
+        sources=[folder(follow=True, key="user", time="ts")],
+        tables=[{"name": "names", "paths": ["names.csv"], "format": "csv", "key": "user"}],
+        steps=[notes, step("days", "notes", window={"size": "1d"}, update={"builtin": "count"})],
+        sinks=[sink("notes")],
+        eventTime={"maxDelay": "0s"},
+        onError="deadLetter",
+        workers=1,
+    )
+    feed("0", 1)
+    user.ask("submit", user.save(job), "--code", "project")
+    shows("a\t1\nb\t1\n", "get", "notes", "b", "a", "nobody")
+    assert "first is checkpoint" in user.call("savepoint", "job", "first").stderr
+    assert user.ask("checkpoints", "job").count("first") == 1
+    feed("1", 2, 3)
+    wait_for(lambda: len(read_sink(cluster)) == 4, "the later results")
+    assert user.call("rewind", "job", "--to", "none").returncode == 2
+    assert "out/: 1 later file(s) are moved" in user.call("rewind", "job", "--to", "first").stderr
+    wait_for(lambda: user.ask("dead-letters", "job").count("\n") == 2, "the dead letters")
+
+    notes["update"]["args"]["refuses"] = 0
+    user.ask("submit", user.save(job), "--code", "project")
+    user.ask("dead-letters", "job", "--replay")
+    shows("".join(f'{{"key":{n},"value":"Ann"}}\n' for n in [1, 2, 3]), "items", "notes", "a")
+    assert json.loads(user.ask("slates", "windows", "days", "a", "--job", "job"))["value"] == 3
+    assert "State:" in user.ask("status", "job")
+
+    erase = ["slates", "erase", "*", "a", "--job", "job", "--purge"]
+    assert "the savepoint first" in user.call(*erase).stderr
+    user.ask("savepoint", "job", "first", "--delete")
+    shows("3\n", "get", "notes", "a")
+    wait_for(lambda: user.call(*erase).returncode == 0, "the purge")
+    shows("b\t3\n", "dump", "notes")
+    state = b"".join(
+        decoded(cluster.files.read(f"state/{it}")) for it in cluster.files.names("state")
+    )
+    assert (b"Ann" in state, b'"Bo"' in state) == (False, True)
+    assert by_key(read_sink(cluster)) == {"a": [1, 3, 2], "b": [1, 3, 2]}
 
 
 def test_a_stream_is_submitted_edited_and_read_live_and_at_rest(user, cluster):

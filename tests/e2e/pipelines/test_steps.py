@@ -427,7 +427,7 @@ def test_a_table_that_a_round_makes_is_that_of_the_next(local):
         (
             [step("a", "src", by=["k"], reduce=python("f", batch=9))],
             {},
-            "reduce.batch: is only for the map",
+            "reduce.batch: is only for a map",
         ),
         (
             [step("a", "src")],

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
+from e2e.stream import nexmark
 from e2e.stream.client import Client
 from e2e.stream.faults import kill
 from e2e.stream.jobs import (
@@ -162,4 +163,5 @@ def test_every_stream_example_is_tested():
         if any(job["kind"] == "StreamJob" for job in yaml.safe_load_all(file.read_text()))
     }
     tested = "bridge checkins hot-topics kafka reputation silent-devices stream"
+    tested += "".join(f" q{number}" for number in nexmark.QUERIES)
     assert names == {f"{name}.yaml" for name in tested.split()}

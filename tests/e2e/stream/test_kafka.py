@@ -30,12 +30,14 @@ from e2e.stream.jobs import (
     wait_for_events,
     wait_until_ready,
 )
+from e2e.stream.topics import assert_sent_once, put_secret, stalls
 from sites import example, wait_for
 from sites.brokers import PASSWORD, USER, BrokerInPod, Brokers
 from sites.kafka import Kafka
 from sites.local import LocalSite
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
+AT_LEAST_ONCE = {"delivery": "atLeastOnce"}
 COUNT = {"builtin": "count"}
 
 
@@ -59,17 +61,6 @@ def records(events, partitions=1):
         }
         for event in events
     ]
-
-
-def put_secret(site, name, keys):
-    if not isinstance(site, LocalSite):
-        return site.create("secrets", name, stringData=keys)
-    site.env["SLATEMILL_SECRETS"] = str(site.home / "secrets")
-    (site.home / "secrets" / name).mkdir(parents=True, exist_ok=True)
-    for key, value in keys.items():
-        (site.home / "staged").write_text(value)
-        (site.home / "staged").replace(site.home / "secrets" / name / key)
-    return None
 
 
 def scram_secret(kafka, bits=512):
@@ -121,7 +112,7 @@ def test_each_record_counts_once_while_the_leader_dies_and_partitions_are_added(
     kafka.produce(source, added)
 
     assert_ledgers(site, job, events + newcomers)
-    assert_sent_at_least_once(kafka, results, events + newcomers)
+    assert_sent_once(kafka, results, job, events + newcomers)
     assert job.status()["lagEvents"] == 0
     job.until(lambda: kafka.lag(source, "watched") == 0, "the group showed no lag")
 
@@ -249,12 +240,6 @@ def test_odd_records_are_events_or_dead_letters_named_by_their_offset(local, kaf
     )
 
 
-def stalls(job, cause):
-    job.until(
-        lambda: cause in (job.condition("Stalled") or {}).get("message", ""), f"it said {cause!r}"
-    )
-
-
 def test_a_wrong_secret_stalls_the_job_without_showing_its_values_until_it_is_mended(local, kafka):
     topic, stranger = kafka.topic(1), trustme.CA().cert_pem.bytes().decode()
     kafka.produce(topic, records(checkins(10)))
@@ -283,15 +268,14 @@ def test_a_secret_from_cert_manager_works_as_it_is(local, kafka):
     put_secret(local, "scram", scram_secret(kafka, 256))
     topic = {"name": "in", "kafka": kafka.at(source, "TLS", configSecret="issued")}
     sinks = [{"from": "ledger", "kafka": kafka.at(results, "SCRAM", configSecret="scram")}]
-    wait_for_events(local.start(ledger_job("rust", topic, sinks=sinks)), len(events))
-    assert_sent_at_least_once(kafka, results, events)
+    assert_sent_once(kafka, results, local.start(ledger_job("rust", topic, sinks=sinks)), events)
 
 
 @pytest.mark.parametrize("timeout", [None, "2000"], ids=["waits", "gives-up-and-replays"])
 def test_nothing_commits_while_a_sink_cannot_deliver(local, kafka, timeout):
     topic, events = kafka.topic(2), checkins(200)
     put_secret(local, "sink", {"message.timeout.ms": timeout} if timeout else {"client.id": "job"})
-    sinks = [{"from": "ledger", "kafka": kafka.at(topic, configSecret="sink")}]
+    sinks = [{"from": "ledger", "kafka": kafka.at(topic, configSecret="sink"), **AT_LEAST_ONCE}]
     job = local.start(ledger_job("rust", folder(follow=True, time="ts"), sinks=sinks))
     wait_until_ready(job)
     epoch = job.status()["epoch"]
@@ -337,7 +321,8 @@ def test_a_source_waits_for_brokers_that_are_away_but_not_for_a_recreated_topic(
     assert checkpointed(local, "count") == Counter(event["user"] for event in events[:20])
 
 
-def test_a_slow_failover_among_three_brokers_repeats_nothing(local, tmp_path_factory):
+@pytest.mark.parametrize("delivery", ["exactlyOnce", "atLeastOnce"])
+def test_a_slow_failover_among_three_brokers_repeats_nothing(local, tmp_path_factory, delivery):
     # The others notice a dead broker only after this long. By default it is 9 s.
     settings = {"broker.session.timeout.ms": 15_000, "min.insync.replicas": 2}
     with Brokers(tmp_path_factory.mktemp("kafka"), 3, settings) as brokers:
@@ -345,7 +330,10 @@ def test_a_slow_failover_among_three_brokers_repeats_nothing(local, tmp_path_fac
         source, results = kafka.topic(3), kafka.topic(3)
         kafka.produce(source, records(events, 3))
         topic = {"name": "in", "kafka": kafka.at(source), "maxRate": 500}
-        sinks = [{"from": "ledger", "kafka": kafka.at(results)}, sink("ledger")]
+        sinks = [
+            {"from": "ledger", "kafka": kafka.at(results), "delivery": delivery},
+            sink("ledger"),
+        ]
         job = local.start(ledger_job("rust", topic, sinks=sinks, workers=1))
         wait_for_events(job, 1)
         epoch, dead = job.status()["epoch"], kafka.leaders(source)[0]
@@ -357,9 +345,8 @@ def test_a_slow_failover_among_three_brokers_repeats_nothing(local, tmp_path_fac
         kafka.produce(source, records(later, 3))
         assert_ledgers(local, job, events + later)
         assert dead not in kafka.leaders(source).values()
+        assert_sent_once(kafka, results, job, events + later)
         assert job.status()["epoch"] == epoch
-        assert_sent_at_least_once(kafka, results, events + later)
-        assert len(kafka.records(results)) == len(events + later)
 
 
 def test_a_recreated_topic_is_found_after_its_leader_has_changed(local, tmp_path_factory):

@@ -3,7 +3,7 @@
 use arrow_array::{Array, RecordBatch};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use slatemill_crds::batch::Output;
-use slatemill_formats::{FormatWriter, columns, ipc, partition_folder};
+use slatemill_formats::{FormatWriter, LONGEST_FOLDER, columns, ipc, partition_folder};
 use slatemill_runs::{Cursor, Sorter};
 use slatemill_sdk::batch::Block;
 use slatemill_store::Location;
@@ -11,9 +11,6 @@ use slatemill_store::Location;
 use super::files::FileList;
 use super::scatter::Scatter;
 use crate::task::{Result, TaskContext, TaskError};
-
-/// What a file system allows in a name.
-const LONGEST_FOLDER: usize = 255;
 
 pub(crate) struct PartitionedWriter<'a> {
     spec: &'a Output,

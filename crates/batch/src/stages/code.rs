@@ -1,28 +1,25 @@
 //! Puts a job's `code` and `pip` in place on a worker, in the versions that the plan fixed.
 
-use std::io::{self, BufReader};
-use std::path::{Path, PathBuf};
+use std::io::Write;
 
 use parking_lot::Mutex;
-use slatemill_formats::decompressed;
+use slatemill_assets::{CodeInstaller, InstallHost};
 use slatemill_functions::PackageRequest;
 use slatemill_sdk::batch::Lines;
-use slatemill_store::{Error, Object, if_found};
+use slatemill_store::Location;
 
 use super::job_plan::PlannedCode;
 use crate::io::upload;
 use crate::task::{FunctionCall, FunctionFactory, RecordSink, Result, TaskContext, TaskEffects, TaskError};
 
-const READ_AHEAD_BYTES: usize = 16 << 20;
-
-pub(crate) struct CodeInstaller {
+pub(crate) struct InstalledCode {
     /// What is in place.
     installed: Mutex<PlannedCode>,
     /// Whether packages go to the bucket too, because this worker's disk does not last.
     shares_packages: bool,
 }
 
-impl CodeInstaller {
+impl InstalledCode {
     pub fn new(shares_packages: bool) -> Self {
         Self { installed: Mutex::default(), shares_packages }
     }
@@ -30,18 +27,17 @@ impl CodeInstaller {
     /// Fixes the versions, and installs them.
     pub fn plan(&self, task: &TaskContext<'_>, functions: &FunctionFactory<'_>) -> Result<PlannedCode> {
         let mut code = PlannedCode::default();
-        if let Some(archive) = &task.spec.code {
+        if let Some(archive) = &task.spec.common.code {
             let location = task.resolve(&archive.path)?;
             code.archive =
                 Some(task.wait(async { task.stores.head(&location).await.map_err(TaskError::input) })?);
         }
-        if !task.spec.pip.is_empty() {
+        if !task.spec.common.pip.is_empty() {
             self.install(task, functions, &code)?;
             let known = self.installed.lock().packages.clone();
-            code.packages = Some(known.map_or_else(
-                || ask(task, functions, PackageRequest::Resolve, &task.spec.pip.join("\n")),
-                Ok,
-            )?);
+            code.packages = Some(
+                known.map_or_else(|| self.installer(task, functions).resolve(&task.spec.common.pip), Ok)?,
+            );
         }
         self.install(task, functions, &code).map(|()| code)
     }
@@ -66,88 +62,60 @@ impl CodeInstaller {
             ));
         }
         if let Some(archive) = code.archive.as_ref().filter(|_| installed.archive.is_none()) {
-            unpack(task, archive, |bytes| functions.functions.add_code(bytes))?;
+            self.installer(task, functions).add_code(archive)?;
             installed.archive = Some(archive.clone());
         }
         if let Some(packages) = code.packages.as_ref().filter(|_| installed.packages.is_none()) {
-            let folder = PathBuf::from(ask(task, functions, PackageRequest::Locate, packages)?.trim_end());
-            if !folder.is_dir() {
-                self.build(task, functions, packages, &folder)?;
-            }
-            functions.functions.add_packages(&folder).map_err(TaskError::job)?;
+            self.installer(task, functions).add_packages(packages)?;
             installed.packages = Some(packages.clone());
         }
         Ok(())
     }
 
-    /// A pod takes the packages from the bucket if any job has left them there, and otherwise leaves them there.
-    fn build(
+    fn installer<'a>(
         &self,
-        task: &TaskContext<'_>,
-        functions: &FunctionFactory<'_>,
-        packages: &str,
-        folder: &Path,
-    ) -> Result {
-        let name = folder.file_name().unwrap_or_default().to_string_lossy();
-        let shared = task.root.join(&format!("_slatemill/packages/{name}.tar.zst"))?;
-        if self.shares_packages
-            && let Some(archive) = task.wait(async { if_found(task.stores.head(&shared).await) })?
-        {
-            let unpacked = tempfile::tempdir_in(task.scratch_folder).map_err(TaskError::attempt)?;
-            unpack(task, &archive, |bytes| tar::Archive::new(bytes).unpack(&unpacked))?;
-            let moved = folder
-                .parent()
-                .map_or(Ok(()), std::fs::create_dir_all)
-                .and_then(|()| std::fs::rename(&unpacked, folder));
-            return moved.map_err(TaskError::attempt);
+        task: &'a TaskContext<'a>,
+        factory: &'a FunctionFactory<'a>,
+    ) -> CodeInstaller<'a, TaskHost<'a>> {
+        CodeInstaller {
+            host: TaskHost { task, factory },
+            functions: factory.functions,
+            stores: task.stores,
+            scratch: task.scratch_folder,
+            shared: self.shares_packages.then_some(&task.root),
         }
-        ask(task, functions, PackageRequest::Install, packages)?;
-        if self.shares_packages {
-            upload::store(task, &shared, u64::MAX, |out| {
-                let mut archive = tar::Builder::new(zstd::Encoder::new(out, 1).map_err(TaskError::attempt)?);
-                let packed =
-                    archive.append_dir_all(".", folder).and_then(|()| archive.into_inner()?.finish());
-                packed.map(drop).map_err(|error| Error::from_io(&shared, error).into())
-            })?;
-        }
-        Ok(())
     }
 }
 
-fn unpack(
-    task: &TaskContext<'_>,
-    archive: &Object,
-    unpack: impl FnOnce(&mut dyn io::Read) -> io::Result<()>,
-) -> Result {
-    let stored =
-        task.stores.open(archive).map_err(TaskError::input)?.stream(0..archive.size, READ_AHEAD_BYTES);
-    // The library would hide an error of the store inside its own.
-    let mut copy = tempfile::tempfile_in(task.scratch_folder).map_err(TaskError::attempt)?;
-    let failed = |error| TaskError::input(Error::from_io(&archive.location, error));
-    io::copy(&mut { stored }, &mut copy).and_then(|_| io::Seek::rewind(&mut copy)).map_err(failed)?;
-    task.handle.keep_alive()?;
-    let unpacked = decompressed(Box::new(BufReader::new(copy))).and_then(|mut bytes| unpack(&mut bytes));
-    unpacked.map_err(|error| {
-        TaskError::job(format!("{} cannot be unpacked as a tar archive: {error}", archive.location))
-    })
+struct TaskHost<'a> {
+    task: &'a TaskContext<'a>,
+    factory: &'a FunctionFactory<'a>,
 }
 
-fn ask(
-    task: &TaskContext<'_>,
-    functions: &FunctionFactory<'_>,
-    request: PackageRequest,
-    packages: &str,
-) -> Result<String> {
-    let (effects, mut answer) = (TaskEffects::new(task, &[]), String::new());
-    let python = slatemill_crds::Function { python: Some(String::new()), ..Default::default() };
-    let call = FunctionCall::new(Some(&python), task.handle, &effects);
-    call.run(&mut answer, |out| {
-        functions
-            .functions
-            .packages(request, packages, &functions.info, out)
-            .map_err(|error| call.task_error(error))
-    })?;
-    Ok(answer)
+impl InstallHost for TaskHost<'_> {
+    type Error = TaskError;
+
+    fn ask(&self, request: PackageRequest, packages: &str) -> Result<String> {
+        let Self { task, factory } = self;
+        let (effects, mut answer) = (TaskEffects::new(task, &[]), String::new());
+        let python = slatemill_crds::Function { python: Some(String::new()), ..Default::default() };
+        let call = FunctionCall::new(Some(&python), task.handle, &effects);
+        call.run(&mut answer, |out| {
+            factory
+                .functions
+                .packages(request, packages, &factory.info, out)
+                .map_err(|error| call.task_error(error))
+        })?;
+        Ok(answer)
+    }
+
+    fn store(&self, location: &Location, fill: impl FnOnce(&mut dyn Write) -> Result) -> Result {
+        upload::store(self.task, location, u64::MAX, fill).map(drop)
+    }
+
+    fn keep_alive(&self) -> Result {
+        self.task.handle.keep_alive()
+    }
 }
 
 impl RecordSink for String {

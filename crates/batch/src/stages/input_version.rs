@@ -57,7 +57,7 @@ pub async fn has_input_changed(
         plan = unless(Plan::load(stores, &location).await, &[ErrorKind::NotFound, ErrorKind::Damaged])?;
     }
     let mut all = Vec::new();
-    if let Some(code) = &job.spec.code {
+    if let Some(code) = &job.spec.common.code {
         all.push(
             stores
                 .head(&root.resolve(&expand(&code.path, &variable)?)?)

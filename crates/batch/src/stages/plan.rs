@@ -8,7 +8,7 @@ use slatemill_functions::Functions;
 use slatemill_protocol::batch::AttemptOutput;
 use slatemill_store::Location;
 
-use super::code::CodeInstaller;
+use super::code::InstalledCode;
 use super::job_plan::{Plan, PlannedInput, PlannedOutput, PlannedStep, split_bytes, usual_reducers};
 use super::sources::Sources;
 use super::tables::TableCache;
@@ -24,7 +24,7 @@ pub(crate) struct Planner<'a> {
     pub task: &'a TaskContext<'a>,
     pub functions: &'a Functions,
     pub job_id: &'a str,
-    pub code: &'a CodeInstaller,
+    pub code: &'a InstalledCode,
     pub runs: &'a RunReader,
     pub tables: &'a TableCache,
 }

@@ -3,22 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
-use arrow_schema::Schema;
-use arrow_select::concat::concat_batches;
 use parking_lot::Mutex;
+use slatemill_assets::TableBuilder;
 use slatemill_crds::batch::{Origin, Table};
-use slatemill_formats::{BadRecord, Piece, Records, columns, ipc, json};
+use slatemill_formats::{BadRecord, Piece, Records};
 use slatemill_functions::TableFile;
 use slatemill_protocol::batch::AttemptId;
-use slatemill_protocol::{Failure, FailureKind};
-use slatemill_sdk::batch::Block;
 
 use super::sources::Sources;
 use crate::io::input_consumer::InputConsumer;
 use crate::io::map_feeder::place;
 use crate::io::map_input::MapInput;
-use crate::task::{Result, TaskError};
+use crate::task::Result;
 
 /// By a table's index, and whether it is the one that a round has fed back: its file, and the attempts that it is from.
 type Loaded = HashMap<(usize, bool), (Vec<AttemptId>, Arc<TableFile>)>;
@@ -56,38 +52,17 @@ impl TableCache {
 
     fn load<'a>(&self, sources: Sources<'a>, table: &'a Table) -> Result<TableFile> {
         let (task, input) = (sources.task, sources.input(&table.source, None)?);
-        let mut rows = TableRows {
-            input: &input,
-            memory: self.memory,
-            batches: Vec::new(),
-            bytes: 0,
-            file: Default::default(),
-        };
+        let builder = TableBuilder::new(self.memory, "join it in a shuffle");
+        let mut rows = TableRows { input: &input, builder, file: Default::default() };
         input.read(task, &mut rows)?;
-        let known = input.schema().unwrap_or_else(|| Schema::empty().into());
-        let found =
-            rows.batches.iter().try_fold(known, |known, rows| columns::unify(&known, rows.schema_ref()))?;
-        let declared = columns::declared(&table.schema)?;
-        let schema =
-            if found.fields().is_empty() { declared.into() } else { columns::retype(&found, &declared) };
-        let batches = rows
-            .batches
-            .into_iter()
-            .map(|rows| columns::conform(&rows, &schema))
-            .collect::<Result<Vec<_>, _>>()?;
-        let whole = concat_batches(&schema, &{ batches })?;
-        let file = TableFile::create(task.scratch_folder, &table.source.name, table.key.as_deref(), whole);
-        file.map_err(
-            |error| if error.is_of_job() { TaskError::job(error) } else { TaskError::attempt(error) },
-        )
+        let names = (&*table.source.name, table.key.as_deref());
+        Ok(rows.builder.finish(task.scratch_folder, names, input.schema(), &table.schema)?)
     }
 }
 
 struct TableRows<'a> {
     input: &'a MapInput<'a>,
-    memory: usize,
-    batches: Vec<RecordBatch>,
-    bytes: usize,
+    builder: TableBuilder,
     file: (String, Option<Piece>),
 }
 
@@ -98,27 +73,11 @@ impl InputConsumer for TableRows<'_> {
     }
 
     fn take(&mut self, records: Records<'_>, _: f32) -> Result<bool> {
-        let rows = match records {
-            Records::Block(Block::Rows(rows), _) => rows,
-            Records::Block(Block::Lines(text) | Block::Json(text), _) | Records::Whole(text) => {
-                json::to_rows(text, &Schema::empty())?
-            }
-        };
-        self.bytes += ipc::size(&rows);
-        self.batches.push(rows);
-        if self.bytes <= self.memory {
-            return Ok(true);
-        }
-        Err(TaskError::job(format!(
-            "it takes more than the {} MiB of memory that a table may; read fewer `columns`, raise resources.limits.memory, or join it in a shuffle",
-            self.memory >> 20
-        )))
+        Ok(self.builder.add(records).map(|()| true)?)
     }
 
-    /// A row that is set aside would change every look-up in silence.
-    fn take_bad(&mut self, BadRecord { position, text, cause }: BadRecord) -> Result {
-        let failure =
-            Failure::new(FailureKind::Job, cause).with_detail(slatemill_sdk::quote(text.as_bytes()));
-        Err(TaskError::Failed(failure.at(place(self.input, &self.file.0, self.file.1.as_ref(), position))))
+    fn take_bad(&mut self, record: BadRecord) -> Result {
+        let place = place(self.input, &self.file.0, self.file.1.as_ref(), record.position);
+        Err(TableBuilder::refuse(&record).at(place).into())
     }
 }

@@ -74,6 +74,12 @@ impl TaskError {
     }
 }
 
+impl From<Failure> for TaskError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
 impl From<ColumnError> for TaskError {
     fn from(error: ColumnError) -> Self {
         Self::job(error)

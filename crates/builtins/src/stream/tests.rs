@@ -1,4 +1,5 @@
-use slatemill_sdk::stream::engine::{Effects, OnFailure, Slates, Step};
+use slatemill_sdk::Args;
+use slatemill_sdk::stream::engine::{Effects, OnFailure, SlateState, Slates, Step};
 
 use super::*;
 
@@ -25,10 +26,10 @@ fn failures(out: &Effects) -> Vec<(u32, &str)> {
 /// The slate that an updater leaves for one key, and its effects.
 fn builtin(name: &str, args: Args, values: &[&str]) -> (String, Effects) {
     let (mut slates, mut out) = (Slates::new(), effects());
-    let slate_of = vec![slates.push(None, None); values.len()];
+    let slate_of = vec![slates.push(SlateState::default()); values.len()];
     let mut updater = crate::registry().build_updater(name, args).unwrap();
-    updater.update(&events(values), &slate_of, &mut slates, &mut out).unwrap();
-    let (_, slate, timer) = slates.changed().next().unwrap();
+    updater.update(&events(values), &slate_of, &mut slates, &mut (), &mut out).unwrap();
+    let SlateState { value: slate, timer, .. } = slates.get(slates.changed().next().unwrap());
     assert_eq!(timer, None);
     (Json::trusted(slate.unwrap()).to_string(), out)
 }

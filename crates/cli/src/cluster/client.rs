@@ -12,7 +12,7 @@ use kube::api::{DynamicObject, ListParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Config, CustomResourceExt, ResourceExt};
-use slatemill_crds::MapReduceJob;
+use slatemill_crds::{AnyJob, MapReduceJob, StreamJob};
 
 use super::jobs::{JobChange, JobKind, JobName, StoredJob};
 use crate::error::{Error, failed, root_cause, usage};
@@ -125,6 +125,14 @@ impl Cluster {
         }
         let kind = wanted.kind.map_or("job".into(), |kind| kind.resource().kind);
         found.pop().ok_or_else(|| usage!("there is no {kind} {name} in namespace {}", self.namespace))
+    }
+
+    pub async fn find_stream(&self, name: &JobName) -> Result<StreamJob, Error> {
+        let name = JobName { kind: name.kind.or(Some(JobKind::Stream)), name: name.name.clone() };
+        match self.find(&name).await?.job {
+            AnyJob::Stream(job) => Ok(*job),
+            AnyJob::Batch(_) => Err(usage!("{name} has no slates or checkpoints; only a StreamJob does")),
+        }
     }
 
     /// Every job. One that cannot be read does not hide the others.

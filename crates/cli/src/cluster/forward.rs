@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use axum::body::{Body, Bytes, to_bytes};
-use axum::http::{Request, StatusCode, header};
+use axum::http::{Method, Request, StatusCode, header};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::{Pod, Service};
@@ -27,7 +27,16 @@ pub struct Tunnel {
 
 impl Tunnel {
     pub async fn get(&mut self, path: &str, token: Option<&str>) -> Result<(StatusCode, Bytes), Error> {
-        let mut request = Request::get(path).header(header::HOST, "localhost");
+        self.send(Method::GET, path, token).await
+    }
+
+    pub async fn send(
+        &mut self,
+        method: Method,
+        path: &str,
+        token: Option<&str>,
+    ) -> Result<(StatusCode, Bytes), Error> {
+        let mut request = Request::builder().method(method).uri(path).header(header::HOST, "localhost");
         if let Some(token) = token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }

@@ -88,11 +88,7 @@ impl JobSource {
                 document["metadata"]["name"].as_str().map_or(format!("document {}", index + 1), String::from);
             if matches!(document["kind"].as_str(), Some("MapReduceJob" | "StreamJob")) {
                 self.extend(&mut document["spec"], &scripts);
-                if code.is_some() && document["kind"] == "StreamJob" {
-                    faults.push(format!(
-                        "{name}: {title}: a StreamJob takes only text, by --file, and no --code"
-                    ));
-                } else if let (Some(code), Value::Object(spec)) = (&code, &mut document["spec"])
+                if let (Some(code), Value::Object(spec)) = (&code, &mut document["spec"])
                     && spec.insert("code".into(), json!({"path": code.path})).is_some()
                     && self.code.is_none()
                 {

@@ -45,9 +45,11 @@ pub async fn jobs(options: &RunOptions, root: &Location, home: &Path) -> Result<
     }
     let mut jobs = Vec::from_iter(file.jobs.into_iter().map(|entry| entry.job));
     for job in &mut jobs {
-        if let (AnyJob::Batch(job), Some(code)) = (&mut *job, &stored) {
-            job.spec.code = Some(code.clone());
-        }
+        let common = match job {
+            AnyJob::Batch(job) => job.common_mut(),
+            AnyJob::Stream(job) => job.common_mut(),
+        };
+        common.code = stored.clone().or(common.code.take());
         let prepared = match job {
             AnyJob::Batch(job) => prepare(&mut **job, options, root, &file.config_maps)
                 .and_then(|()| rerun::note_code(job, options.worker_bin.as_deref())),

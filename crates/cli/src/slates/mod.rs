@@ -3,26 +3,29 @@
 mod live;
 mod stored;
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use slatemill_crds::AnyJob;
+use slatemill_crds::stream::Http;
 use slatemill_state::CheckpointReader;
 use tokio::task::block_in_place;
 
 use self::live::Live;
-use crate::cluster::{self, Cluster, JobKind, JobName};
-use crate::error::{Error, failed, usage};
+use crate::cluster::{self, Cluster, JobName};
+use crate::error::{Error, failed};
 use crate::slate_page::SlateVisitor;
-use crate::terminal::Stdout;
+use crate::state_path::StatePath;
+use crate::terminal::{Stdout, say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Print one slate as JSON. Exits with 1 when there is none.
+    /// Print one slate as JSON, or several as key<TAB>JSON lines. Exits with 1 when there is none.
     Get {
         /// The name of an update step.
         step: String,
-        /// The slate's key.
-        key: String,
+        /// The slates' keys.
+        #[arg(required = true, value_name = "KEY")]
+        keys: Vec<String>,
         #[command(flatten)]
         from: SlateOrigin,
     },
@@ -33,6 +36,42 @@ pub enum Command {
         #[command(flatten)]
         from: SlateOrigin,
     },
+    /// Print a key's open windows, as lines of JSON.
+    Windows(LiveKey),
+    /// Print a key's items in order, as lines of JSON.
+    Items(LiveKey),
+    /// Delete a key's slate, timers, items, windows, join state and held events. The step '*' is every step.
+    Erase {
+        #[command(flatten)]
+        key: LiveKey,
+        /// Also delete every stored copy: all earlier checkpoints, and the key's dead letters.
+        #[arg(long)]
+        purge: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct LiveKey {
+    /// The name of a step.
+    step: String,
+    /// The key.
+    key: String,
+    /// The StreamJob on the cluster. It must be running.
+    #[arg(long)]
+    job: JobName,
+}
+
+impl LiveKey {
+    async fn connect(
+        &self,
+        flags: &cluster::ClusterOptions,
+        secret: fn(&Http) -> &Option<String>,
+    ) -> Result<Live, Error> {
+        let cluster = flags.connect().await?;
+        let job = cluster.find_stream(&self.job).await?;
+        let live = Live::connect(&cluster, &job, secret(&job.spec.http).as_deref()).await?;
+        live.ok_or_else(|| failed!("this needs {} to be running, and it has no worker just now", self.job))
+    }
 }
 
 #[derive(clap::Args)]
@@ -45,28 +84,55 @@ pub struct SlateOrigin {
     state: Option<String>,
 }
 
-pub async fn run(command: Command, flags: &cluster::ClusterOptions) -> Result<(), Error> {
-    let (Command::Get { from, .. } | Command::Dump { from, .. }) = &command;
-    let mut reader = match &from.job {
-        Some(job) => SlateReader::of_job(&flags.connect().await?, job).await?,
-        None => {
+impl SlateOrigin {
+    async fn open(&self, flags: &cluster::ClusterOptions) -> Result<SlateReader, Error> {
+        let Some(job) = &self.job else {
             flags.refuse("--state uses no cluster; to read a job there, give --job")?;
-            SlateReader::Stored(stored::in_folder(from.state.as_deref().unwrap_or_default()).await?)
-        }
+            let path = StatePath::in_folder(self.state.as_deref().unwrap_or_default())?;
+            return path.newest().await.map(SlateReader::Stored);
+        };
+        SlateReader::of_job(&flags.connect().await?, job).await
+    }
+}
+
+pub async fn run(command: Command, flags: &cluster::ClusterOptions) -> Result<(), Error> {
+    let (mut out, mut line) = (Stdout::open(), Vec::new());
+    let mut print = |key: &str, slate: &[u8]| {
+        line.clear();
+        slatemill_sdk::stream::write_key(key, &mut line);
+        line.push(b'\t');
+        line.extend(slate);
+        out.line(&line).map(ControlFlow::Continue)
     };
-    let mut out = Stdout::open();
     match &command {
-        Command::Get { step, key, .. } => out.line(&reader.get(step, key).await?)?,
-        Command::Dump { step, .. } => {
-            let mut line = Vec::new();
-            let print = |key: &str, slate: &[u8]| {
-                line.clear();
-                slatemill_sdk::stream::write_key(key, &mut line);
-                line.push(b'\t');
-                line.extend(slate);
-                out.line(&line).map(ControlFlow::Continue)
-            };
-            reader.for_each(step, "", print).await?;
+        Command::Get { step, keys, from } if keys.len() == 1 => {
+            out.line(&from.open(flags).await?.get(step, &keys[0]).await?)?
+        }
+        Command::Get { step, keys, from } => {
+            let slates = from.open(flags).await?.get_some(step, keys).await?;
+            if slates.is_empty() {
+                return Err(failed!("step {step} has no slate for any of the keys"));
+            }
+            slates.iter().try_for_each(|(key, slate)| print(key, slate).map(drop))?;
+        }
+        Command::Dump { step, from } => from.open(flags).await?.for_each(step, "", print).await?,
+        Command::Windows(at) => {
+            at.connect(flags, |http| &http.read_token_secret)
+                .await?
+                .print_windows(&at.step, &at.key, &mut out)
+                .await?;
+        }
+        Command::Items(at) => {
+            at.connect(flags, |http| &http.read_token_secret)
+                .await?
+                .print_items(&at.step, &at.key, &mut out)
+                .await?;
+        }
+        Command::Erase { key: at, purge } => {
+            let mut live = at.connect(flags, |http| &http.write_token_secret).await?;
+            let number = live.erase(&at.step, &at.key, *purge).await?;
+            let earlier = if *purge { "are deleted" } else { "still have it; --purge deletes them" };
+            say(format_args!("erased as of checkpoint {number}. Earlier checkpoints {earlier}"));
         }
     }
     out.flush()
@@ -79,13 +145,10 @@ pub enum SlateReader {
 
 impl SlateReader {
     pub async fn of_job(cluster: &Cluster, name: &JobName) -> Result<Self, Error> {
-        let name = JobName { kind: name.kind.or(Some(JobKind::Stream)), name: name.name.clone() };
-        let AnyJob::Stream(job) = cluster.find(&name).await?.job else {
-            return Err(usage!("{name} has no slates; only a StreamJob does"));
-        };
-        match Live::connect(cluster, &job).await? {
+        let job = cluster.find_stream(name).await?;
+        match Live::connect(cluster, &job, job.spec.http.read_token_secret.as_deref()).await? {
             Some(live) => Ok(Self::Live(live)),
-            None => stored::of_job(cluster, *job).await.map(Self::Stored),
+            None => StatePath::of_job(cluster, &job).await?.newest().await.map(Self::Stored),
         }
     }
 
@@ -110,6 +173,17 @@ impl SlateReader {
             Self::Live(live) => live.get(step, key).await,
             Self::Stored(checkpoint) => block_in_place(|| checkpoint.get(step, key))?
                 .ok_or_else(|| failed!("step {step} has no slate for {key:?}")),
+        }
+    }
+
+    /// Those of the keys that have slates, in key order.
+    async fn get_some(&mut self, step: &str, keys: &[String]) -> Result<Vec<(String, Vec<u8>)>, Error> {
+        match self {
+            Self::Live(live) => live.get_some(step, keys).await,
+            Self::Stored(checkpoint) => block_in_place(|| {
+                let get = |key: &String| Ok(checkpoint.get(step, key)?.map(|slate| (key.clone(), slate)));
+                BTreeSet::from_iter(keys).into_iter().map(get).filter_map(Result::transpose).collect()
+            }),
         }
     }
 

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use slatemill_crds::batch::FileInput;
 use slatemill_crds::stream::{FileSource, SourceFormat};
-use slatemill_formats::{BufferSizes, Pattern};
+use slatemill_formats::{BufferSizes, JsonLines, Pattern};
 use slatemill_memory::{Pool, Reservation};
 use slatemill_store::{ErrorKind, Location, Object, Stores};
 
@@ -62,6 +63,8 @@ pub struct FileSet {
     pub name: String,
     pub spec: FileSource,
     pub format: SourceFormat,
+    /// Present if their records must be decoded. The ledger still goes by their lines, so no edit to this can mislead it.
+    pub input: Option<FileInput>,
     pub root: Location,
     pub pattern: Pattern,
     /// What `startAfter` is measured from: the path as far as its first wildcard's folder.
@@ -84,6 +87,12 @@ impl ScanContext {
     /// Whether a file may be listed while it is being written, and be waited for.
     pub fn may_grow(&self) -> bool {
         self.files.spec.follow && self.is_local()
+    }
+
+    /// A file's events, unless those are simply its lines.
+    pub fn decoder(&self, file: &Object) -> slatemill_store::Result<Option<JsonLines>> {
+        let open = |input| JsonLines::open(&self.stores, &self.files.root, input, file);
+        self.files.input.as_ref().map(open).transpose()
     }
 
     pub fn is_ordered(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use slatemill_crds::stream::SourceFormat;
-use slatemill_formats::BufferSizes;
+use slatemill_formats::{BufferSizes, JsonLines};
 use slatemill_store::{ErrorKind, Result};
 
 use super::context::ScanContext;
@@ -16,6 +16,7 @@ use crate::Lines;
 pub struct SplitCursor {
     pub split: FileSplit,
     text: Option<Box<FileText>>,
+    decoder: Option<JsonLines>,
     /// Where the file is opened, or was.
     from: Anchor,
     /// How far reading has come, in stored bytes.
@@ -26,7 +27,7 @@ impl SplitCursor {
     pub fn new(mut split: FileSplit) -> Self {
         let read = split.record.read;
         split.record.stage = ReadStage::Reading;
-        Self { text: None, from: read.anchor, stored_bytes: read.all.length, split }
+        Self { text: None, decoder: None, from: read.anchor, stored_bytes: read.all.length, split }
     }
 
     /// About how many stored bytes are unread.
@@ -50,6 +51,7 @@ impl SplitCursor {
             buffers.block_bytes = buffers.block_bytes.min(small.block_bytes);
         }
         if self.text.is_none() {
+            self.decoder = context.decoder(object)?;
             self.text = Some(Box::new(FileText::open(context, object, self.from, buffers)?));
         }
         Ok(())
@@ -59,11 +61,13 @@ impl SplitCursor {
     /// come twice as far, that no more than doubles the work.
     pub fn is_cheap_to_close(&self) -> bool {
         self.text.as_ref().is_none_or(|text| {
-            text.reader.is_seekable() || text.next.before.length >= 2 * self.from.before.length
+            (text.reader.is_seekable() && self.decoder.is_none())
+                || text.next.before.length >= 2 * self.from.before.length
         })
     }
 
     pub fn close(&mut self) {
+        self.decoder = None;
         self.from = self.text.take().map_or(self.from, |text| text.next);
     }
 
@@ -99,6 +103,11 @@ impl SplitCursor {
             let is_finished =
                 || chunk.is_compressed || *takes_half_line && context.is_unchanged(&file.object);
             if !half.is_empty() && !is_whole_event(context.files.format, half) && !is_finished() {
+                // It may end a row of CSV that an earlier line began.
+                let has_odd_quote = memchr::memchr_iter(b'"', half).count() % 2 == 1;
+                if context.files.format == SourceFormat::Csv && context.may_grow() && has_odd_quote {
+                    return Err(ErrorKind::Changed.at(&file.name, "its last row is still being written"));
+                }
                 (new, stage) = (whole, ReadStage::HalfLine);
             }
             (record.read, record.stage) = (read, stage);
@@ -116,17 +125,24 @@ impl SplitCursor {
                 true => (0, block.lines),
                 false => (count_lines(&block.bytes[..start]), count_lines(ended)),
             };
+            let (origin, first_line) = (file.name.clone(), block.first_line + skipped);
+            let decoded = self.decoder.as_mut().map(|decoder| decoder.take(first_line, count)).transpose()?;
             read.anchor = chunk.start;
             record.read = read;
             record.read.extend(new, count);
 
-            let (room, is_long) = (context.reserve(ended.len() + MESSAGE_BYTES)?, chunk.long_line.is_some());
-            let copy = Bytes::copy_from_slice(ended);
-            let copy = room.attach(chunk.long_line.map_or(copy.clone(), |long_line| long_line.attach(copy)));
-            let (origin, first_line) = (file.name.clone(), block.first_line + skipped);
-            let lines = Lines { origin, first_line, count, text: copy };
+            let bytes = ended.len() + decoded.as_ref().map_or(0, Vec::len) + MESSAGE_BYTES;
+            let (room, is_long) = (context.reserve(bytes)?, chunk.long_line.is_some());
+            let own = Lines { origin, first_line, count, text: Bytes::copy_from_slice(ended) };
+            let (mut lines, undecoded) = match decoded {
+                Some(decoded) => (Lines { text: decoded.into(), ..own.clone() }, Some(own)),
+                None => (own, None),
+            };
+            lines.text = room.attach(
+                chunk.long_line.into_iter().fold(lines.text, |text, long_line| long_line.attach(text)),
+            );
             self.stored_bytes = text.reader.bytes_read();
-            return Ok(Some(Box::new(LineBlock { lines, before: read, after: *record, is_long })));
+            return Ok(Some(Box::new(LineBlock { lines, undecoded, before: read, after: *record, is_long })));
         }
     }
 }
@@ -137,7 +153,7 @@ fn count_lines(text: &[u8]) -> u64 {
 
 /// Whether nothing but its end can follow a line: many programs write none after the last object of a file.
 fn is_whole_event(format: SourceFormat, line: &[u8]) -> bool {
-    format == SourceFormat::Json
+    matches!(format, SourceFormat::Json | SourceFormat::Jsonl)
         && match line.trim_ascii_end().last() {
             Some(b'}' | b']' | b'"') => serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok(),
             last => last.is_none(),

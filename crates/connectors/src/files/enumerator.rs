@@ -230,7 +230,11 @@ impl Enumerator {
                 resembles.filter(|_| is_changing && observation.first_seen.elapsed() < LONGEST_COPY);
             let replaces_unfinished =
                 self.ledger.get(&file.name).is_some_and(|old| old.stage == ReadStage::Reading);
+            // Nothing in such a file shows that it is whole.
+            let is_one_record =
+                self.context.files.input.as_ref().is_some_and(|input| input.format.is_whole_files());
             if original.is_none()
+                && !(may_grow && is_one_record && is_changing)
                 && Some(index) <= listed_twice
                 && !(is_uncertain && replaces_unfinished)
                 && self.observer.require_whole(&file).is_ok()

@@ -11,6 +11,7 @@ mod observer;
 mod prefix;
 mod queue;
 mod reader;
+mod rolling;
 mod scan_loop;
 mod scanner;
 mod sink;
@@ -20,14 +21,14 @@ mod writers;
 
 use std::sync::Arc;
 
-use slatemill_crds::stream::{SinkSpec, SourceSpec};
+use slatemill_crds::stream::{FileSink, SinkSpec, SourceSpec};
 use slatemill_formats::Pattern;
 use slatemill_store::Location;
 
 use self::context::FileSet;
 use self::reader::FilesReader;
 pub use self::sink::FolderSink;
-use crate::{ReaderContext, Result, Sink, Source, SourceKind, SourceReader, SpecContext};
+use crate::{ReaderContext, Result, RollingFolder, Sink, Source, SourceKind, SourceReader, SpecContext};
 
 pub const SOURCE: SourceKind = SourceKind {
     build: source,
@@ -47,7 +48,8 @@ fn source(source: &SourceSpec, context: &SpecContext) -> Result<Option<Arc<dyn S
     let wildcard = path.find(['*', '?', '[', '{']);
     let plain = wildcard.map_or(&*path, |at| &path[..path[..at].rfind('/').map_or(0, |slash| slash + 1)]);
     let (pattern, folder) = (Pattern::new(&root, &path)?, root.resolve(plain)?);
-    let files = FileSet { name: source.name.clone(), spec, format: source.format, root, pattern, folder };
+    let (name, format, input) = (source.name.clone(), source.format, source.file_input());
+    let files = FileSet { name, spec, format, input, root, pattern, folder };
     Ok(Some(Arc::new(files)))
 }
 
@@ -63,5 +65,11 @@ impl Source for FileSet {
 
 pub fn sink(spec: &SinkSpec, context: &SpecContext) -> Result<Option<Arc<dyn Sink>>> {
     let Some(files) = &spec.files else { return Ok(None) };
-    Ok(Some(Arc::new(FolderSink(context.resolve(&files.path)?))))
+    let folder = context.resolve(&files.path)?;
+    Ok(Some(match files {
+        FileSink {
+            format: None, compression: None, roll_after: None, roll_size: None, partition_by, ..
+        } if partition_by.is_empty() => Arc::new(FolderSink(folder)),
+        _ => Arc::new(RollingFolder { folder, spec: files.clone() }),
+    }))
 }

@@ -41,6 +41,8 @@ pub enum ScanEvent {
 
 pub struct LineBlock {
     pub lines: Lines,
+    /// The file's own lines, if `lines` were decoded from them.
+    pub undecoded: Option<Lines>,
     /// What was read of the file before `lines`, and its record after them.
     pub before: Prefix,
     pub after: FileRecord,

@@ -146,7 +146,9 @@ impl SourceReader for FilesReader {
                         self.status.has_long_line.store(false, Ordering::Relaxed);
                     }
                     if block.lines.count > 0 {
-                        block.before.extend(&lines.text, lines.count);
+                        let undecoded =
+                            block.undecoded.as_mut().map(|rest| rest.take(usize::MAX, lines.count));
+                        block.before.extend(&undecoded.as_ref().unwrap_or(&lines).text, lines.count);
                         (record.read, record.stage) = (block.before, ReadStage::Reading);
                         self.remaining.has_other_files |= had_other_files;
                         self.rest = Some(ScanMessage { item: ScanEvent::Block(block), remaining, _room });

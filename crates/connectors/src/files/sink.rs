@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use slatemill_sdk::stream::Event;
 use slatemill_store::Location;
 
-use crate::{PendingOutput, Result, Sink, SinkWriter, WriterContext, push_string};
+use crate::{PendingOutput, Rejection, Result, Sink, SinkWriter, WriterContext, push_string};
 
 /// Publishes a file in this folder for each member and checkpoint that has events.
 pub struct FolderSink(pub Location);
@@ -34,14 +34,14 @@ struct FolderWriter {
 }
 
 impl SinkWriter for FolderWriter {
-    fn write(&self, events: &[Event], buffer: &mut Vec<u8>) -> Result {
+    fn write(&self, events: &[Event], buffer: &mut Vec<u8>) -> Result<Vec<Rejection>> {
         for event in events {
             write_line(buffer, event);
             if buffer.len() > self.buffer_bytes {
                 self.flush(buffer)?;
             }
         }
-        Ok(())
+        Ok(Vec::new())
     }
 
     fn flush(&self, buffer: &mut Vec<u8>) -> Result {
@@ -66,12 +66,12 @@ impl SinkWriter for FolderWriter {
 
     fn prepare_commit(&self) -> PendingOutput {
         self.bytes.store(0, Ordering::Relaxed);
-        PendingOutput { file: self.file.lock().take(), delivery: None }
+        PendingOutput { file: self.file.lock().take(), ..PendingOutput::default() }
     }
 }
 
 #[inline]
-fn write_line(out: &mut Vec<u8>, event: &Event) {
+pub(super) fn write_line(out: &mut Vec<u8>, event: &Event) {
     out.extend_from_slice(b"{\"key\":");
     push_string(out, event.key());
     out.extend_from_slice(b",\"value\":");

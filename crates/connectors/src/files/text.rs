@@ -1,6 +1,6 @@
 //! A listed file's text, block by block, within the source's share of memory.
 
-use slatemill_formats::{Block, BufferSizes, FileReader, ReadOptions};
+use slatemill_formats::{Block, BufferSizes, FileReader, ReadOptions, outline};
 use slatemill_memory::Reservation;
 use slatemill_store::{Object, Result};
 
@@ -33,8 +33,15 @@ impl FileText {
     /// It ends where the file did when it was listed, whatever has been appended since.
     pub fn open(context: &ScanContext, object: &Object, from: Anchor, buffers: BufferSizes) -> Result<Self> {
         let source = context.stores.open_appendable(object)?;
-        let reader =
-            FileReader::resume(&context.stores, source, ReadOptions::default(), from.position, buffers)?;
+        let (stores, input) = (&context.stores, context.files.input.as_ref());
+        let reader = match input.map(|input| outline(stores, input, object)).transpose()?.flatten() {
+            Some(text) => FileReader::in_place_of(source, text, from.position, buffers.block_bytes),
+            None => {
+                let options =
+                    input.map_or(Ok(ReadOptions::default()), |input| ReadOptions::new(&input.encoding, 0))?;
+                FileReader::resume(stores, source, options, from.position, buffers)?
+            }
+        };
         Ok(Self { reader, next: from })
     }
 
@@ -61,11 +68,19 @@ pub struct HeadSample {
 pub fn sample_head(context: &ScanContext, object: &Object) -> Result<HeadSample> {
     let (mut text, mut prefix, mut time) =
         (FileText::open(context, object, Anchor::default(), SMALL_BUFFERS)?, Prefix::default(), None);
+    let mut decoder = context.is_ordered().then(|| context.decoder(object)).transpose()?.flatten();
     while !prefix.head.is_full()
         && let Some(chunk) = text.next_chunk(context)?
     {
         prefix.extend(chunk.text(), chunk.block.lines);
-        time = split_lines(chunk.block.bytes).filter_map(|line| context.time_of(line)).chain(time).min();
+        let decoded = decoder
+            .as_mut()
+            .map(|decoder| decoder.take(chunk.block.first_line, chunk.block.lines))
+            .transpose()?;
+        time = split_lines(decoded.as_deref().unwrap_or(chunk.block.bytes))
+            .filter_map(|line| context.time_of(line))
+            .chain(time)
+            .min();
     }
     Ok(HeadSample { head: prefix.head, time, is_compressed: text.reader.is_compressed() })
 }

@@ -3,7 +3,7 @@
 //! librdkafka reconnects for ever, and a request that it cannot send only times out. The real cause comes apart from
 //! that, as an event, which a [`ClientObserver`] keeps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -178,6 +178,13 @@ impl KafkaClient {
 
     pub fn observer(&self) -> &ClientObserver {
         self.0.context()
+    }
+
+    pub fn topics(&self) -> Result<BTreeSet<String>> {
+        self.request(|| {
+            let metadata = self.0.fetch_metadata(None, TRY_TIMEOUT).map_err(|error| error_code(&error))?;
+            Ok(metadata.topics().iter().map(|topic| topic.name().into()).collect())
+        })
     }
 
     pub fn partitions(&self) -> Result<Vec<i32>> {

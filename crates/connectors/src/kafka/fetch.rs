@@ -3,20 +3,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{ControlFlow, Range, RangeInclusive};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::BorrowedMessage;
+use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset};
 
+use super::avro::AvroSchema;
 use super::client::{KafkaClient, error_code};
 use super::error::{Result, TopicErrorKind};
+use super::incoming::{IncomingRecord, RecordFormat};
 use super::offsets::{Offsets, PartitionPosition, RecordStamp};
 use super::queue::{FetchEvent, FetchQueue};
+use super::schema_registry::SchemaRegistry;
 use super::topic::Topic;
 use crate::Lines;
-use crate::record::encode_record;
 
 const FETCHING: [(&str, &str); 5] = [
     ("auto.offset.reset", "error"),
@@ -40,12 +43,13 @@ const LOOK_UP_EVERY: Duration = Duration::from_millis(500);
 /// takes the leader epochs of a recreated topic for stale ones, and then fetches nothing and says nothing.
 const STUCK_POLLS: u32 = 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
     /// The consumer group that shows the offsets. They are never read from it.
     pub group: String,
-    /// Whether values are text, as opposed to JSON.
-    pub text: bool,
+    pub format: RecordFormat,
+    /// The schema registry's URL.
+    pub registry: Option<String>,
     /// Whether to go on from a partition's oldest record when the next one is gone, as opposed to failing.
     pub skip_lost: bool,
     /// How much to hold ahead: half in librdkafka, and half as lines. Brokers send a batch whole, whatever its size.
@@ -65,6 +69,9 @@ pub struct Fetcher<'a> {
     /// Those that have been read to their end since they were last assigned.
     caught_up: BTreeSet<i32>,
     block: Option<OpenBlock>,
+    registry: Option<SchemaRegistry>,
+    /// Room for a value that is being decoded.
+    value: Vec<u8>,
     /// It doubles each time that it is reached, so that a fetch that is only slow still ends.
     stuck_polls: u32,
 }
@@ -78,8 +85,20 @@ struct OpenBlock {
 
 impl<'a> Fetcher<'a> {
     pub fn new(topic: &'a Topic, options: &'a ReadOptions, queue: &'a FetchQueue, offsets: Offsets) -> Self {
-        let ((replaced, caught_up, block), positions) = (Default::default(), offsets.partitions);
-        Self { topic, options, queue, positions, replaced, caught_up, block, stuck_polls: STUCK_POLLS }
+        let ((replaced, caught_up, block, value), positions) = (Default::default(), offsets.partitions);
+        let registry = options.registry.as_ref().map(|url| SchemaRegistry::new(url, topic));
+        Self {
+            topic,
+            options,
+            queue,
+            positions,
+            replaced,
+            caught_up,
+            block,
+            registry,
+            value,
+            stuck_polls: STUCK_POLLS,
+        }
     }
 
     pub fn run(mut self) -> Result {
@@ -215,11 +234,27 @@ impl<'a> Fetcher<'a> {
         if !self.block.as_ref().is_some_and(fits) {
             self.flush();
         }
+        let id = message.payload().and_then(AvroSchema::unframe).map(|(id, _)| id);
+        if let Some((registry, id)) = self.registry.as_mut().zip(id) {
+            self.queue.retry(|| registry.load(id).inspect_err(|_| std::thread::sleep(LOOK_UP_EVERY)))?;
+        }
+        let headers = self.options.format.has_headers.then(|| message.headers()).flatten();
+        // rdkafka panics at a name that is not UTF-8.
+        let read =
+            || headers.iter().flat_map(|all| all.iter()).map(|header| (header.key, header.value)).collect();
+        let headers = catch_unwind(AssertUnwindSafe(read));
+        let record = IncomingRecord {
+            time: stamp.time,
+            key: message.key().unwrap_or_default(),
+            value: message.payload(),
+            has_unreadable_header: headers.is_err(),
+            headers: headers.unwrap_or_default(),
+            schema: self.registry.as_ref().zip(id).and_then(|(registry, id)| registry.get(id)),
+        };
         let block =
             self.block.get_or_insert(OpenBlock { partition, first: offset, end: offset, text: Vec::new() });
         block.text.extend((block.end..offset).map(|_| b'\n'));
-        let key = message.key().unwrap_or_default();
-        encode_record(&mut block.text, stamp.time, key, message.payload(), self.options.text);
+        record.encode(self.options.format, &mut self.value, &mut block.text);
         block.end = offset + 1;
         Ok(ControlFlow::Continue(()))
     }

@@ -1,33 +1,44 @@
 //! The `kafka` source and sink, on librdkafka.
 //!
 //! The source reads every partition from offsets that checkpoints keep, so those alone decide what is read again. The
-//! consumer group only shows them. The sink sends at once, and a checkpoint waits until the brokers have its records.
+//! consumer group only shows them. The sink's records wait in a checkpoint, and go out in a transaction once that has
+//! committed.
 
+mod avro;
 mod client;
 mod error;
 mod fetch;
+mod incoming;
 mod monitor;
 mod offsets;
+mod outgoing;
+mod pattern;
 mod queue;
 mod reader;
+mod schema_registry;
 mod settings;
+mod sink;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod transactions;
 mod writer;
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use slatemill_crds::stream::{KafkaStart, SinkSpec, SourceFormat, SourceSpec};
+use slatemill_crds::stream::{KafkaStart, SinkDelivery, SinkSpec, SourceSpec};
 
 use self::client::{KafkaClient, start_offsets};
 use self::fetch::ReadOptions;
+use self::incoming::RecordFormat;
+use self::pattern::{PatternSource, TopicOffsets};
 use self::reader::TopicReader;
+use self::sink::TopicSink;
 use self::topic::Topic;
-use self::writer::TopicWriter;
+pub use self::transactions::TransactionalWriter;
 use crate::source::decode_position;
-use crate::{ReaderContext, Sink, SinkWriter, Source, SourceKind, SourceReader, SpecContext, WriterContext};
+use crate::{ReaderContext, Sink, Source, SourceKind, SourceReader, SpecContext};
 
 pub const SOURCE: SourceKind = SourceKind {
     build: source,
@@ -50,12 +61,23 @@ struct TopicSource {
 fn source(spec: &SourceSpec, context: &SpecContext) -> crate::Result<Option<Arc<dyn Source>>> {
     let Some(kafka) = &spec.kafka else { return Ok(None) };
     let start = kafka.start_from.parse().map_err(|problem| crate::Error::Invalid(problem.to_string()))?;
-    let namespace = context.job.metadata.namespace.as_deref().unwrap_or("default");
-    let job = context.job.metadata.name.as_deref().unwrap_or_default();
-    let group = kafka.group.clone().unwrap_or_else(|| format!("slatemill.{namespace}.{job}.{}", spec.name));
-    let text = spec.format == SourceFormat::Text;
-    let options = ReadOptions { group, text, skip_lost: kafka.skip_lost, read_ahead_bytes: 0 };
-    Ok(Some(Arc::new(TopicSource { topic: Topic::new(&kafka.at), start, options })))
+    let group = kafka.group.clone().unwrap_or_else(|| format!("{}.{}", prefix(context), spec.name));
+    let format = RecordFormat {
+        value: spec.format,
+        key: kafka.key_format,
+        has_headers: kafka.headers,
+        reads_fields: spec.key.is_some() || spec.time.is_some(),
+    };
+    let (registry, skip_lost) = (kafka.schema_registry.clone(), kafka.skip_lost);
+    let options = ReadOptions { group, format, registry, skip_lost, read_ahead_bytes: 0 };
+    let topic = Topic::new(
+        &kafka.cluster,
+        kafka.topic.as_deref().or(kafka.topic_pattern.as_deref()).unwrap_or_default(),
+    );
+    Ok(Some(match kafka.pattern().transpose().map_err(|error| crate::Error::Invalid(error.to_string()))? {
+        Some(pattern) => Arc::new(PatternSource { topics: topic, pattern, start, options }),
+        None => Arc::new(TopicSource { topic, start, options }),
+    }))
 }
 
 impl Source for TopicSource {
@@ -63,9 +85,11 @@ impl Source for TopicSource {
     /// so that a job whose brokers are away stays stalled, and is not ready by fits.
     fn start_position(&self, stored: Option<Value>) -> crate::Result<Option<Value>> {
         let Some(stored) = stored else { return Ok(Some(json!(start_offsets(&self.topic, self.start)?))) };
-        self.topic.owns(&decode_position(stored.clone())?)?;
+        let (mut own, others): (Vec<_>, Vec<_>) =
+            TopicOffsets::decode(stored)?.into_iter().partition(|it| it.topic == self.topic.name);
+        others.iter().try_for_each(|offsets| self.topic.owns(offsets))?;
         KafkaClient::open(&self.topic, &[])?.partitions()?;
-        Ok(Some(stored))
+        Ok(Some(json!(own.pop().map_or_else(|| start_offsets(&self.topic, self.start), Ok)?)))
     }
 
     fn open(&self, context: ReaderContext) -> crate::Result<Box<dyn SourceReader>> {
@@ -76,12 +100,18 @@ impl Source for TopicSource {
     }
 }
 
-pub fn sink(spec: &SinkSpec, _: &SpecContext) -> crate::Result<Option<Arc<dyn Sink>>> {
-    Ok(spec.kafka.as_ref().map(|topic| Arc::new(Topic::new(topic)) as _))
+pub fn sink(spec: &SinkSpec, context: &SpecContext) -> crate::Result<Option<Arc<dyn Sink>>> {
+    let Some(kafka) = spec.kafka.clone() else { return Ok(None) };
+    // Jobs of one name in two clusters must not fence each other. Nothing in it changes when a job is created anew.
+    let identity = json!([context.resolve(&context.job.state_path())?, spec.from, kafka]);
+    let id =
+        format!("{}.{:016x}", prefix(context), xxhash_rust::xxh3::xxh3_64(identity.to_string().as_bytes()));
+    let transactional_id = (spec.delivery == SinkDelivery::ExactlyOnce).then_some(id);
+    Ok(Some(Arc::new(TopicSink { spec: kafka, transactional_id })))
 }
 
-impl Sink for Topic {
-    fn open(&self, context: &WriterContext) -> crate::Result<Box<dyn SinkWriter>> {
-        Ok(Box::new(TopicWriter::open(self, context.queue_bytes, context.outages.clone())?))
-    }
+/// What the names of a job's groups and transactional ids start with.
+fn prefix(SpecContext { job, .. }: &SpecContext) -> String {
+    let namespace = job.metadata.namespace.as_deref().unwrap_or("default");
+    format!("slatemill.{namespace}.{}", job.metadata.name.as_deref().unwrap_or_default())
 }

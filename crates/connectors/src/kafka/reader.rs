@@ -1,6 +1,7 @@
 //! A topic as its caller sees it: records that a thread has read ahead, and how far they have been taken.
 
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 
@@ -64,8 +65,10 @@ impl TopicReader {
 
     fn spawn(&self, name: &str, work: impl FnOnce(&FetchQueue) -> Result + Send + 'static) -> Result {
         let queue = self.queue.clone();
+        let panicked =
+            TopicErrorKind::Unavailable.at(&self.topic.name, "a thread that reads it has panicked");
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
-            if let Err(error) = work(&queue) {
+            if let Err(error) = catch_unwind(AssertUnwindSafe(|| work(&queue))).unwrap_or(Err(panicked)) {
                 queue.fail(error);
             }
         });

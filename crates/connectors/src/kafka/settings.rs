@@ -17,7 +17,11 @@ const ALIASES: [(&str, &str); 5] = [
 /// What cert-manager can add to a Secret: the same certificates again, in the forms that other programs read.
 const OTHER_FORMS: [&str; 6] =
     ["key.der", "keystore.jks", "keystore.p12", "tls-combined.pem", "truststore.jks", "truststore.p12"];
-const CREDENTIALS: [&str; 4] = ["ssl.key.pem", "ssl.key.password", "sasl.password", "sasl.username"];
+/// The one key that is not librdkafka's.
+pub const REGISTRY_USER: &str = "basic.auth.user.info";
+pub const CERTIFICATES: &str = "ssl.ca.pem";
+const CREDENTIALS: [&str; 5] =
+    [REGISTRY_USER, "ssl.key.pem", "ssl.key.password", "sasl.password", "sasl.username"];
 /// Only listed properties are taken, because most others could break a guarantee or a bound on memory.
 const CONNECTION: [&str; 11] = [
     "broker.address.family",
@@ -86,6 +90,10 @@ impl ClientSettings {
         settings.check().map(|()| settings)
     }
 
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
     fn uses(&self, layer: &str) -> bool {
         self.0.keys().any(|key| key.starts_with(layer))
     }
@@ -119,7 +127,7 @@ impl ClientSettings {
             config.set("ssl.ca.location", "probe");
         }
         for (key, value) in &self.0 {
-            if role == ClientRole::Producer || !PRODUCING.contains(&key.as_str()) {
+            if key != REGISTRY_USER && (role == ClientRole::Producer || !PRODUCING.contains(&key.as_str())) {
                 config.set(key, value);
             }
         }

@@ -5,22 +5,31 @@ use std::time::Duration;
 
 use rdkafka::mocking::MockCluster;
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
-use slatemill_crds::stream::{KafkaStart, KafkaTopic};
+use slatemill_crds::stream::{KafkaCluster, KafkaStart, SourceFormat};
 
 use super::client::start_offsets;
 use super::error::{Result, TopicErrorKind};
 use super::fetch::ReadOptions;
+use super::incoming::{IncomingRecord, RecordFormat};
 use super::offsets::{Offsets, PartitionPosition};
+use super::outgoing::OutgoingRecord;
 use super::reader::TopicReader;
 use super::settings::{ClientRole, ClientSettings};
 use super::topic::Topic;
 use super::writer::TopicWriter;
-use crate::record::encode_record;
-use crate::{Backlog, CheckpointDemand, KeyedRecord, Lines, Outages, RecordValue, SinkWriter, SourceReader};
+use crate::{Backlog, CheckpointDemand, KeyedRecord, Lines, Outages, RecordValue, SourceReader};
 
 fn line(key: &[u8], value: Option<&[u8]>, text: bool) -> Vec<u8> {
     let mut line = Vec::new();
-    encode_record(&mut line, Some(7), key, value, text);
+    let format = RecordFormat {
+        value: if text { SourceFormat::Text } else { SourceFormat::Json },
+        ..Default::default()
+    };
+    IncomingRecord { time: Some(7), key, value, ..Default::default() }.encode(
+        format,
+        &mut Vec::new(),
+        &mut line,
+    );
     assert_eq!(line.pop(), Some(b'\n'));
     assert!(!line.contains(&b'\n'));
     line
@@ -100,8 +109,7 @@ struct TestReader(TopicReader, Receiver<()>);
 impl TestReader {
     fn start(topic: &Topic, offsets: Offsets) -> Self {
         let (wake, woken) = channel();
-        let options =
-            ReadOptions { group: "g".into(), text: false, skip_lost: false, read_ahead_bytes: 1000 };
+        let options = ReadOptions { group: "g".into(), read_ahead_bytes: 1000, ..Default::default() };
         let wake = move || _ = wake.send(());
         Self(TopicReader::start(topic.clone(), options, offsets, Outages::default(), wake).unwrap(), woken)
     }
@@ -133,9 +141,15 @@ impl TestReader {
     }
 }
 
+fn record<'a>(key: &'a str, value: &'a [u8], time: i64) -> OutgoingRecord<'a> {
+    OutgoingRecord { key: Some(key.as_bytes().into()), value: Some(value.into()), headers: Vec::new(), time }
+}
+
 fn send(topic: &Topic, times: std::ops::Range<i64>) -> Result {
-    let sink = TopicWriter::open(topic, 1 << 20, Outages::default())?;
-    times.into_iter().try_for_each(|time| sink.send(&format!("k{}", time % 10), b"{}", time, time))?;
+    let sink = TopicWriter::open(topic, 1 << 20, Outages::default(), &[])?;
+    times
+        .into_iter()
+        .try_for_each(|time| sink.send(&record(&format!("k{}", time % 10), b"{}", time), time))?;
     sink.barrier()()
 }
 
@@ -143,8 +157,8 @@ fn send(topic: &Topic, times: std::ops::Range<i64>) -> Result {
 fn mock_topic(brokers: i32, partitions: i32) -> (MockCluster<'static, impl rdkafka::ClientContext>, Topic) {
     let mock = MockCluster::new(brokers).unwrap();
     mock.create_topic("t", partitions, 1).unwrap();
-    let at = KafkaTopic { brokers: vec![mock.bootstrap_servers()], topic: "t".into(), config_secret: None };
-    (mock, Topic::new(&at))
+    let at = KafkaCluster { brokers: vec![mock.bootstrap_servers()], config_secret: None };
+    (mock, Topic::new(&at, "t"))
 }
 
 #[test]
@@ -202,8 +216,8 @@ fn a_barrier_fails_if_a_record_before_it_was_refused() {
     mock.request_errors(RDKafkaApiKey::Produce, &[refusal]);
     assert_eq!(send(&topic, 1..10).unwrap_err().kind, TopicErrorKind::Refused);
 
-    let sink = TopicWriter::open(&topic, 1 << 10, Outages::default()).unwrap();
-    let error = sink.send("k", &vec![b'1'; 2 << 20], 1, 1).unwrap_err();
+    let sink = TopicWriter::open(&topic, 1 << 10, Outages::default(), &[]).unwrap();
+    let error = sink.send(&record("k", &vec![b'1'; 2 << 20], 1), 1).unwrap_err();
     assert!(error.to_string().contains("message.max.bytes"), "{error}");
 }
 
@@ -211,11 +225,11 @@ fn a_barrier_fails_if_a_record_before_it_was_refused() {
 fn keys_count_towards_a_sinks_queue() {
     let (mock, topic) = mock_topic(1, 1);
     let outages = Outages::default();
-    let sink = TopicWriter::open(&topic, 64 << 10, outages.clone()).unwrap();
+    let sink = TopicWriter::open(&topic, 64 << 10, outages.clone(), &[]).unwrap();
     mock.broker_down(1).unwrap();
     let (sending, key) = (sink.clone(), "k".repeat(8 << 10));
     let sender = std::thread::spawn(move || {
-        (0..1000).take_while(|_| sending.send(&key, b"null", 1, 1).is_ok()).count()
+        (0..1000).take_while(|_| sending.send(&record(&key, b"", 1), 1).is_ok()).count()
     });
     while outages.current().is_none() && !sender.is_finished() {
         std::thread::sleep(Duration::from_millis(20));
@@ -228,7 +242,7 @@ fn keys_count_towards_a_sinks_queue() {
 fn a_record_that_is_larger_than_a_fetch_is_read() {
     let (_mock, topic) = mock_topic(1, 1);
     let digits = Vec::from_iter((0..900_000_u64).map(|n| b'1' + (n * n % 1_000_003 % 9) as u8));
-    let sink = TopicWriter::open(&topic, 1 << 20, Outages::default()).unwrap();
-    sink.send("k", &digits, 7, 7).and_then(|()| sink.barrier()()).unwrap();
+    let sink = TopicWriter::open(&topic, 1 << 20, Outages::default(), &[]).unwrap();
+    sink.send(&record("k", &digits, 7), 7).and_then(|()| sink.barrier()()).unwrap();
     assert_eq!(TestReader::earliest(&topic).times(1).unwrap(), [7]);
 }

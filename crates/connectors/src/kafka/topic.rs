@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use slatemill_crds::stream::KafkaTopic;
+use slatemill_crds::stream::KafkaCluster;
 
 use super::error::{Result, TopicErrorKind};
 use super::offsets::Offsets;
@@ -21,8 +21,8 @@ pub struct Topic {
 
 impl Topic {
     /// The Secret is read from `$SLATEMILL_SECRETS/<secret>/` for each new client, so a corrected one takes effect.
-    pub fn new(KafkaTopic { brokers, topic, config_secret }: &KafkaTopic) -> Self {
-        Self { brokers: brokers.join(","), name: topic.clone(), secret: config_secret.clone() }
+    pub fn new(KafkaCluster { brokers, config_secret }: &KafkaCluster, name: &str) -> Self {
+        Self { brokers: brokers.join(","), name: name.into(), secret: config_secret.clone() }
     }
 
     pub fn owns(&self, offsets: &Offsets) -> Result {

@@ -1,4 +1,4 @@
-//! Sends events to a topic, at least once.
+//! Sends records to a topic.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,16 +8,16 @@ use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::Header;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig};
-use slatemill_sdk::stream::Event;
 
 use super::client::{ClientObserver, KafkaClient, error_code};
 use super::error::Result;
+use super::outgoing::OutgoingRecord;
 use super::settings::ClientRole;
 use super::topic::Topic;
+use crate::Outages;
 use crate::outage::{GIVE_UP_AFTER, OutageWait};
-use crate::{Outages, PendingOutput, SinkWriter};
 
 const DEFAULTS: [(&str, &str); 5] = [
     // A retry then neither repeats nor reorders a record, and every replica that is in sync must have it.
@@ -40,11 +40,11 @@ const TIME_HEADER: &str = "slatemill-time";
 
 /// Any number of threads may send. Once a record has failed, so does every call.
 #[derive(Clone)]
-pub struct TopicWriter(Arc<BaseProducer<DeliveryTracker>>);
+pub struct TopicWriter(pub(super) Arc<BaseProducer<DeliveryTracker>>);
 
-struct DeliveryTracker {
-    observer: ClientObserver,
-    outages: Outages,
+pub struct DeliveryTracker {
+    pub observer: ClientObserver,
+    pub outages: Outages,
     queue_bytes: usize,
     in_flight: Mutex<InFlight>,
 }
@@ -63,23 +63,24 @@ struct InFlight {
 impl TopicWriter {
     /// Blocks until the brokers have said that they have the topic. The queue holds `queue_bytes`, or one record that
     /// is larger.
-    pub fn open(topic: &Topic, queue_bytes: usize, outages: Outages) -> Result<Self> {
+    pub fn open(topic: &Topic, queue_bytes: usize, outages: Outages, more: &[(&str, &str)]) -> Result<Self> {
         KafkaClient::open(topic, &[])?.partitions()?;
         let observer = ClientObserver::new(topic)?;
         let in_flight = Mutex::default();
         let tracker = DeliveryTracker { observer: observer.duplicate(), outages, queue_bytes, in_flight };
         let timeout = GIVE_UP_AFTER.as_millis().to_string();
-        let defaults = [&DEFAULTS[..], &[("message.timeout.ms", &timeout)]].concat();
-        let producer = observer.config(ClientRole::Producer, &defaults).create_with_context(tracker);
+        let defaults = [&DEFAULTS[..], &[("message.timeout.ms", &timeout)], more].concat();
+        let mut config = observer.config(ClientRole::Producer, &defaults);
+        // No record may outlast its transaction.
+        let timeout = config.get("message.timeout.ms").unwrap_or_default().to_owned();
+        let producer = config.set("transaction.timeout.ms", timeout).create_with_context(tracker);
         Ok(Self(Arc::new(producer.map_err(|error| observer.misconfigured(error))?)))
     }
 
-    /// Queues a record, and blocks while the queue is full. An empty key is no key, and the value `null` is a
-    /// tombstone. `now` is the clock's time, in milliseconds since 1970 as `time` is.
-    pub fn send(&self, key: &str, value: &[u8], time: i64, now: i64) -> Result {
+    /// Queues a record, and blocks while the queue is full. `now` is the clock's time.
+    pub fn send(&self, outgoing: &OutgoingRecord, now: i64) -> Result {
         let tracker = self.0.context();
-        let payload = Some(value).filter(|value| value.trim_ascii() != b"null");
-        let bytes = RECORD_BYTES + key.len() + payload.map_or(0, <[u8]>::len);
+        let (bytes, time) = (RECORD_BYTES + outgoing.bytes(), outgoing.time);
         let mut wait = None;
         let span = loop {
             if let Some(span) = tracker.reserve(bytes)? {
@@ -89,14 +90,17 @@ impl TopicWriter {
             tracker.keep_waiting(wait.get_or_insert_with(|| tracker.outages.wait()));
         };
         let mut record = BaseRecord::with_opaque_to(&tracker.observer.topic.name, span);
-        record.key = Some(key).filter(|key| !key.is_empty());
-        record.payload = payload;
+        (record.key, record.payload) = (outgoing.key.as_deref(), outgoing.value.as_deref());
+        for (name, value) in &outgoing.headers {
+            let header = Header { key: &String::from_utf8_lossy(name), value: value.as_deref() };
+            record.headers = Some(record.headers.take().unwrap_or_default().insert(header));
+        }
         // Kafka has no time before 1970. A record with no timestamp gets the present.
         if (1..=now.saturating_add(MAX_AHEAD_MS)).contains(&time) {
             record.timestamp = Some(time);
         } else {
             let header = Header { key: TIME_HEADER, value: Some(&time.to_string()) };
-            record.headers = Some(OwnedHeaders::new().insert(header));
+            record.headers = Some(record.headers.take().unwrap_or_default().insert(header));
         }
         self.0.send(record).or_else(|(error, _)| {
             tracker.complete(span, bytes, Some(error_code(&error)));
@@ -125,28 +129,20 @@ impl TopicWriter {
             }
         }
     }
-}
 
-impl SinkWriter for TopicWriter {
-    fn write(&self, events: &[Event], _: &mut Vec<u8>) -> crate::Result {
-        let now = jiff::Timestamp::now().as_millisecond();
-        let send = |event: &Event| self.send(event.key(), event.value().as_bytes(), event.time(), now);
-        Ok(events.iter().try_for_each(send)?)
-    }
-
-    fn prepare_commit(&self) -> PendingOutput {
-        let await_delivery = self.barrier();
-        PendingOutput { file: None, delivery: Some(Box::new(move || Ok(await_delivery()?))) }
-    }
-
-    /// Otherwise the records of an epoch that ended in an outage could reach the topic after newer ones.
-    fn abort(&self) {
+    /// Fails every call, and drops what is queued. Otherwise the records of an epoch that ended in an outage could reach
+    /// the topic after newer ones.
+    pub fn abort(&self) {
         self.0.context().in_flight.lock().failure.get_or_insert(Code::PurgeQueue);
         self.0.purge(PurgeConfig::default().queue().inflight().non_blocking());
     }
 }
 
 impl DeliveryTracker {
+    pub fn is_aborted(&self) -> bool {
+        self.in_flight.lock().failure == Some(Code::PurgeQueue)
+    }
+
     fn check(&self, in_flight: &InFlight) -> Result {
         in_flight.failure.map_or(Ok(()), |code| Err(self.observer.explain(code)))
     }

@@ -60,8 +60,8 @@ pub(super) fn with_files(stage: Stage, tasks: &StageTasks) -> impl Iterator<Item
 fn holds(repeat: &Repeat, counters: &Counters) -> Result<bool, String> {
     let Some(until) = repeat.predicate()? else { return Ok(false) };
     let zeros = until.fields().into_iter().flatten().map(|name| (name, 0));
-    let fields = zeros.chain(counters.clone()).map(|(name, count)| (name, count.into()));
-    until.holds(fields.collect()).map_err(|error| format!("repeat.until cannot be evaluated: {error}"))
+    let fields = std::collections::HashMap::<_, i64>::from_iter(zeros.chain(counters.clone()));
+    until.holds(fields).map_err(|error| format!("repeat.until cannot be evaluated: {error}"))
 }
 
 fn warnings(repeat: &Repeat, has_converged: bool, totals: &Counters) -> Vec<String> {

@@ -10,6 +10,8 @@ use crate::{Cause, STORE_REFUSED, STORE_UNAVAILABLE};
 
 /// The reason of `Stalled` when no further epoch is tried until the job is edited.
 pub const HALTED: &str = "Halted";
+/// The reason when an epoch has failed, and another may do better.
+pub const EPOCH_FAILED: &str = "EpochFailed";
 
 /// How many epochs in a row may lose a worker before it is more than bad luck.
 const FAILURE_THRESHOLD: u32 = 3;
@@ -37,7 +39,7 @@ impl Health {
     pub fn record_failure(&mut self, failure: &Failure) {
         let reason = match failure.kind {
             FailureKind::Job => HALTED,
-            FailureKind::Attempt => "EpochFailed",
+            FailureKind::Attempt => EPOCH_FAILED,
             FailureKind::StoreUnavailable => STORE_UNAVAILABLE,
             FailureKind::StoreRefused => STORE_REFUSED,
         };

@@ -20,4 +20,4 @@ mod tests;
 mod workers;
 
 pub use coordinator::StreamCoordinator;
-pub use health::HALTED;
+pub use health::{EPOCH_FAILED, HALTED};

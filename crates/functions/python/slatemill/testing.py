@@ -10,6 +10,8 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from operator import ge, gt, lt
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from types import MappingProxyType
@@ -21,6 +23,7 @@ import slatemill_stream
 from slatemill import Event, StreamContext
 from slatemill_context import Misuse, on_thread_error
 from slatemill_host import ARROW, LINES, OUTPUT, build
+from slatemill_items import as_tuple
 from slatemill_values import key_text, to_json
 
 __all__ = ["Emitted", "MapStep", "Output", "UpdateStep", "run_map", "run_reduce"]
@@ -200,12 +203,22 @@ class _Step:
         role: str,
         args: Mapping[str, Any] | None,
         outputs: Iterable[str],
+        tables: Mapping[str, Mapping[Any, Any]] | None,
     ) -> None:
         self.counters: Counter[str] = Counter()
+        self.watermark: int | None = None
         self._outputs = list(outputs)
         self._notes = NamedTemporaryFile()  # noqa: SIM115
+        own = {name: partial(MappingProxyType, rows) for name, rows in (tables or {}).items()}
         self._calls = slatemill_stream.Calls(
-            function, _name(function), role, dict(args or {}), self._notes.name, _raise
+            function,
+            _name(function),
+            role,
+            dict(args or {}),
+            self._notes.name,
+            _raise,
+            self._read,
+            own,
         )
 
     def __del__(self) -> None:
@@ -216,10 +229,18 @@ class _Step:
         """Calls the function on one event, and returns what it emitted."""
         return self._deliver(key, value, time, stream, timer=False)
 
-    def _deliver(self, key: str, value: Any, time: int, stream: str, timer: bool) -> list[Emitted]:
+    def _deliver(
+        self, key: str, value: Any, time: int, stream: str, timer: bool, name: str | None = None
+    ) -> list[Emitted]:
         slates = self._slates_for(key)
         columns = {"keys": [key], "times": [time], "streams": [stream], "timers": [timer]}
-        step = {"outputs": self._outputs, "read": [True] * (1 + len(self._outputs))}
+        step = {
+            "outputs": self._outputs,
+            "read": [True] * (1 + len(self._outputs)),
+            "timerNames": [[0, name]],
+            "hasTimers": True,
+            "watermark": self.watermark,
+        }
         with _supervised(self._notes, self._calls.note_thread_error):
             request = {**columns, **step, "slateLines": [1] * len(slates), "checksKeys": True}
             answers = self._calls.answer(request, list(map(to_json, [value, *slates])), [0])
@@ -237,6 +258,9 @@ class _Step:
     def _keep(self, key: str, answer: dict[str, Any]) -> None:
         pass
 
+    def _read(self, request: str) -> str:
+        raise TypeError("a map has no items")
+
 
 class MapStep(_Step):
     """A stream map. `outputs` are the step's, and `counters` has what it has counted."""
@@ -247,12 +271,16 @@ class MapStep(_Step):
         *,
         args: Mapping[str, Any] | None = None,
         outputs: Iterable[str] = (),
+        tables: Mapping[str, Mapping[Any, Any]] | None = None,
     ) -> None:
-        super().__init__(function, "map", args, outputs)
+        super().__init__(function, "map", args, outputs, tables)
 
 
 class UpdateStep(_Step):
-    """An updater, with its `slates` and `timers` by key. A test may read and set both."""
+    """An updater, with its `slates`, `timers` and `items` by key. A test may read and set them.
+
+    A named timer is under its key and its name, as a tuple.
+    """
 
     def __init__(
         self,
@@ -261,30 +289,73 @@ class UpdateStep(_Step):
         args: Mapping[str, Any] | None = None,
         outputs: Iterable[str] = (),
         name: str = "step",
+        tables: Mapping[str, Mapping[Any, Any]] | None = None,
     ) -> None:
-        super().__init__(function, "update", args, outputs)
+        super().__init__(function, "update", args, outputs, tables)
         self.slates: dict[str, Any] = {}
-        self.timers: dict[str, int] = {}
+        self.timers: dict[str | tuple[str, str], int] = {}
+        self.items: dict[str, dict[Any, Any]] = {}
+        self._draft: dict[Any, Any] = {}
         self._name = name
 
     def advance(self, time: int) -> list[Emitted]:
         """Fires the timers that are due by `time`, earliest first, and returns what was emitted."""
         emitted = []
-        while due := [(at, key) for key, at in self.timers.items() if at <= time]:
-            at, key = min(due)
-            del self.timers[key]
-            emitted += self._deliver(key, None, at, self._name, timer=True)
+        self.watermark = time
+        while due := [timer for timer, at in self.timers.items() if at <= time]:
+            timer = min(due, key=lambda timer: (self.timers[timer], _named(timer)))
+            (key, *name), at = _named(timer), self.timers.pop(timer)
+            emitted += self._deliver(key, None, at, self._name, True, *name)
         return emitted
 
     def _slates_for(self, key: str) -> list[Any]:
+        self._draft = dict(self.items.get(key, {}))
         return [self.slates.get(key)]
 
     def _keep(self, key: str, answer: dict[str, Any]) -> None:
-        timer = answer.get("timer", self.timers.get(key))
-        self.timers.pop(key, None)
-        if answer["slate"] is None:
-            self.slates.pop(key, None)
-            return
-        self.slates[key] = answer["slate"]
-        if timer is not None:
-            self.timers[key] = timer
+        self._change_items(answer)
+        timers = {(key, name): at for name, at in answer.get("timers", {}).items()}
+        self.timers.update({key: answer["timer"]} if "timer" in answer else {})
+        self.timers.update(timers.items())
+        self.slates[key] = answer.get("slate", self.slates.get(key))
+        self.items[key] = self._draft
+        is_deleted = "slate" in answer and answer["slate"] is None
+        for timer, at in list(self.timers.items()):
+            if at is None or (is_deleted and _named(timer)[0] == key):
+                del self.timers[timer]
+        if self.slates[key] is None:
+            del self.slates[key]
+        if is_deleted or not self._draft:
+            del self.items[key]
+
+    def _change_items(self, request: dict[str, Any]) -> None:
+        for change in request.get("items", []):
+            if "put" in change:
+                self._draft[as_tuple(change["put"][0])] = change["put"][1]
+            else:
+                self._draft.pop(as_tuple(change["delete"]), None)
+
+    def _read(self, request: str) -> str:
+        asked = json.loads(request)
+        self._change_items(asked)
+        if "get" in asked:
+            keys = [key for key in [as_tuple(asked["get"])] if key in self._draft]
+        else:
+            scan = asked["scan"]
+            keys = sorted(self._draft, key=_rank)
+            for bound, passes in ("start", ge), ("after", gt), ("end", lt):
+                if scan.get(bound) is not None:
+                    keys = [key for key in keys if passes(_rank(key), _rank(scan[bound]))]
+            del keys[scan["limit"] :]
+        return to_json({"items": [[key, self._draft[key]] for key in keys]})
+
+
+def _named(timer: str | tuple[str, str]) -> tuple[str, ...]:
+    return (timer,) if isinstance(timer, str) else timer
+
+
+def _rank(key: Any) -> tuple[int, Any]:
+    """Sorts as the worker sorts the keys of items."""
+    if isinstance(key, (tuple, list)):
+        return 2, [*map(_rank, key)]
+    return int(isinstance(key, str)), key

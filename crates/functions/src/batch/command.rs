@@ -28,10 +28,8 @@ impl CommandFunction {
     pub(crate) fn new(mut program: Program, task: &TaskInfo) -> Result<Self> {
         task.variables().iter().for_each(|(name, value)| program.set_env(name, value));
         program.set_env("slatemill_source", &task.source);
-        for table in &task.tables {
-            program.set_env(&variable("table", &table.name), &table.json()?.to_string_lossy());
-        }
-        task.outputs.iter().for_each(|name| program.set_env(&variable("output", name), &output_file(name)));
+        task.tables.iter().try_for_each(|table| table.show_to(&mut program))?;
+        task.outputs.iter().for_each(|name| program.set_variable("output", name, &output_file(name)));
         Ok(Self { program, task: task.clone(), process: None })
     }
 
@@ -71,10 +69,6 @@ impl CommandFunction {
             process.insert(running).send_lines(&block, out)?;
         }
     }
-}
-
-fn variable(kind: &str, name: &str) -> String {
-    format!("slatemill_{kind}_{}", name.replace('-', "_"))
 }
 
 fn output_file(name: &str) -> String {

@@ -16,6 +16,7 @@ use slatemill_sdk::batch::{
 use slatemill_sdk::{Error, Result};
 
 use super::process::{exchange, take_reported};
+use super::table::TableFile;
 use super::task::TaskInfo;
 use crate::FunctionObserver;
 use crate::child::{Child, Exit, PollResult};
@@ -82,13 +83,9 @@ impl PythonFunction {
         child.observe(self.observer.clone());
         let outputs =
             [(None, task.is_typed)].into_iter().chain(task.outputs.iter().map(|name| (Some(name), true)));
-        let tables = task
-            .tables
-            .iter()
-            .map(|table| (&table.name, json!({"path": table.path.to_str(), "key": table.key})));
         let settings = json!({
             "function": self.function, "env": BTreeMap::from(task.variables()), "sources": task.sources, "source": task.source,
-            "outputs": Vec::from_iter(outputs), "tables": BTreeMap::from_iter(tables), "keyFields": task.key_fields, "by": task.by,
+            "outputs": Vec::from_iter(outputs), "tables": TableFile::describe(&task.tables), "keyFields": task.key_fields, "by": task.by,
             "hasRows": task.has_rows, "combine": task.combine, "rejects": task.rejects, "memory": task.memory,
         });
         settings.as_object().into_iter().flatten().for_each(|(name, value)| request[name] = value.clone());

@@ -8,16 +8,19 @@ use std::sync::{Arc, OnceLock};
 use arrow_array::RecordBatch;
 use arrow_ipc::reader::FileReader;
 use arrow_ipc::writer::FileWriter;
+use serde_json::{Value, json};
 use slatemill_sdk::batch::{Block, Table};
 use slatemill_sdk::{Error, Result};
 use tempfile::{NamedTempFile, TempPath};
 
+use crate::program::Program;
+
 #[derive(Debug)]
 pub struct TableFile {
     pub name: String,
-    pub(super) key: Option<String>,
+    key: Option<String>,
     /// In Arrow's file format.
-    pub(super) path: TempPath,
+    path: TempPath,
     /// Each is made when a function of its form first asks.
     for_rust: OnceLock<Result<Arc<Table>>>,
     for_commands: OnceLock<Result<TempPath>>,
@@ -45,8 +48,24 @@ impl TableFile {
         self.for_rust.get_or_init(|| Ok(Arc::new(Table::new(self.rows()?, self.key.as_deref())?))).clone()
     }
 
+    /// Where Python finds each of `tables`, by its name.
+    pub(crate) fn describe(tables: &[Arc<Self>]) -> Value {
+        tables
+            .iter()
+            .map(|table| {
+                (table.name.clone(), json!({"path": table.path.to_string_lossy(), "key": table.key}))
+            })
+            .collect()
+    }
+
+    /// Names a file of its rows in a command's environment.
+    pub(crate) fn show_to(&self, program: &mut Program) -> Result {
+        program.set_variable("table", &self.name, &self.json()?.to_string_lossy());
+        Ok(())
+    }
+
     /// A file of its rows as JSON Lines.
-    pub(super) fn json(&self) -> Result<&Path> {
+    fn json(&self) -> Result<&Path> {
         let write = || {
             let mut file = NamedTempFile::with_prefix_in("table-", self.path.parent().unwrap_or(&self.path))?;
             file.write_all(&Block::Rows(self.rows()?).text()?)?;

@@ -1,13 +1,22 @@
 use slatemill_sdk::stream::Event;
-use slatemill_sdk::stream::engine::{Effects, Slates};
+use slatemill_sdk::stream::engine::{Effects, Slates, StoredEntries};
 
 pub(super) struct CallBatch<'a> {
     pub events: &'a [Event<'a>],
-    /// For an updater: each event's slate, and the slates.
-    pub state: Option<(&'a [u32], &'a mut Slates)>,
+    /// Present for an updater.
+    pub state: Option<CallState<'a>>,
     pub out: &'a mut Effects,
     /// Whether Python is to look for keys that collide.
     pub checks_keys: bool,
+    /// Whether a command is sent a call only once it has answered the last, so that it can read items in between.
+    pub is_serial: bool,
+}
+
+pub(super) struct CallState<'a> {
+    /// Each event's slate.
+    pub slate_of: &'a [u32],
+    pub slates: &'a mut Slates,
+    pub stored: &'a mut dyn StoredEntries,
 }
 
 impl CallBatch<'_> {
@@ -15,8 +24,11 @@ impl CallBatch<'_> {
     /// already, so whatever comes of it is ignored.
     pub fn defers(&mut self, call: usize) -> bool {
         let event = &self.events[call];
-        self.state
-            .as_mut()
-            .is_some_and(|(slate_of, slates)| slates.defers(call as u32, slate_of[call], event))
+        self.state.as_mut().is_some_and(|state| state.slates.defers(call as u32, state.slate_of[call], event))
+    }
+
+    /// Undoes what a call that got no further has done to its items.
+    pub fn roll_back(&mut self) {
+        self.state.iter_mut().for_each(|state| state.slates.roll_back());
     }
 }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use serde::Serialize;
 use slatemill_sdk::stream::Event;
 
-use super::CallBatch;
+use super::calls::{CallBatch, CallState};
+use super::items::ItemReply;
 use crate::child::ChildKind;
 use crate::python::FrameKind;
 
@@ -23,7 +24,7 @@ pub(super) struct RequestWriter {
 
 impl RequestWriter {
     pub(super) fn new(child_kind: ChildKind, batch: &CallBatch<'_>, calls: Range<usize>) -> Self {
-        let slates = batch.state.as_ref().map_or(0, |(_, slates)| slates.len());
+        let slates = batch.state.as_ref().map_or(0, |state| state.slates.len());
         Self { child_kind, calls, busy_until: vec![0; slates], bytes: Vec::new(), sent: 0 }
     }
 
@@ -53,27 +54,38 @@ impl RequestWriter {
         }
     }
 
+    pub(super) fn write_reply(&mut self, reply: &ItemReply) {
+        // Writing JSON to memory cannot fail.
+        let reply = serde_json::to_vec(reply).unwrap_or_default();
+        match self.child_kind {
+            ChildKind::Command => self.bytes.extend(reply.into_iter().chain(*b"\n")),
+            ChildKind::Python => {
+                self.bytes.extend(FrameKind::Json.header(reply.len()).into_iter().chain(reply))
+            }
+        }
+    }
+
     /// An update carries one event, although its `events` could hold more. An answer does not say which of
     /// several events caused what it emits, and without that, emitted events could not keep source order.
     fn write_lines(&mut self, batch: &CallBatch<'_>, unanswered: usize) -> io::Result<()> {
-        let out = &mut self.bytes;
+        let (out, watermark) = (&mut self.bytes, batch.out.watermark());
         for call in self.calls.clone() {
             let event = &batch.events[call];
-            if let Some((slate_of, slates)) = &batch.state {
+            if let Some(CallState { slate_of, slates, .. }) = &batch.state {
                 let busy_until = &mut self.busy_until[slate_of[call] as usize];
-                if *busy_until > unanswered {
+                if *busy_until > unanswered || (batch.is_serial && call > unanswered) {
                     break;
                 }
                 *busy_until = call + 1;
                 out.extend(br#"{"key":"#);
                 serde_json::to_writer(&mut *out, event.key())?;
                 out.extend(br#","slate":"#);
-                out.extend(slates.get(slate_of[call]).0.unwrap_or(b"null"));
+                out.extend(slates.get(slate_of[call]).value.unwrap_or(b"null"));
                 out.extend(br#","events":["#);
-                write_event(event, out)?;
+                write_event(event, watermark, out)?;
                 out.extend(b"]}");
             } else {
-                write_event(event, out)?;
+                write_event(event, watermark, out)?;
             }
             out.push(b'\n');
             self.calls.start = call + 1;
@@ -94,11 +106,11 @@ impl RequestWriter {
         events.iter().for_each(|event| add_line(event.value().as_bytes()));
 
         let mut slate_lines = Vec::new();
-        if let Some((slate_of, slates)) = &batch.state {
+        if let Some(CallState { slate_of, slates, .. }) = &batch.state {
             let (mut line_of, mut count) = (vec![None; slates.len()], events.len());
             for &slate in &slate_of[calls] {
                 slate_lines.push(*line_of[slate as usize].get_or_insert_with(|| {
-                    add_line(slates.get(slate).0.unwrap_or(b"null"));
+                    add_line(slates.get(slate).value.unwrap_or(b"null"));
                     count += 1;
                     count - 1
                 }));
@@ -112,6 +124,12 @@ impl RequestWriter {
             times: events.iter().map(Event::time).collect(),
             streams: events.iter().map(Event::stream).collect(),
             timers: events.iter().map(Event::is_timer).collect(),
+            timer_names: (0..)
+                .zip(events)
+                .filter_map(|(call, event)| Some((call, event.timer_name()?)))
+                .collect(),
+            has_timers: batch.state.as_ref().is_some_and(|state| !state.slates.policy.is_refused),
+            watermark: batch.out.watermark(),
             slate_lines,
             checks_keys: batch.checks_keys,
         })?;
@@ -133,16 +151,27 @@ struct Columns<'a> {
     times: Vec<i64>,
     streams: Vec<&'a str>,
     timers: Vec<bool>,
+    /// By the index of the call.
+    timer_names: Vec<(usize, &'a str)>,
+    has_timers: bool,
+    watermark: Option<i64>,
     slate_lines: Vec<usize>,
     checks_keys: bool,
 }
 
-fn write_event(event: &Event, out: &mut Vec<u8>) -> io::Result<()> {
+fn write_event(event: &Event, watermark: Option<i64>, out: &mut Vec<u8>) -> io::Result<()> {
     out.extend(br#"{"key":"#);
     serde_json::to_writer(&mut *out, event.key())?;
     out.extend(br#","value":"#);
     out.extend(event.value().as_bytes());
     write!(out, r#","time":{},"stream":"#, event.time())?;
     serde_json::to_writer(&mut *out, event.stream())?;
+    if let Some(watermark) = watermark {
+        write!(out, r#","watermark":{watermark}"#)?;
+    }
+    if let Some(name) = event.timer_name() {
+        out.extend(br#","timerName":"#);
+        serde_json::to_writer(&mut *out, name)?;
+    }
     out.write_all(if event.is_timer() { br#","timer":true}"# } else { b"}" })
 }

@@ -8,6 +8,7 @@ use slatemill_sdk::stream::engine::Interruption;
 use slatemill_sdk::{Error, quote};
 use tokio_util::sync::CancellationToken;
 
+use super::answer::Applied;
 use super::duplicates::duplicate_key;
 use super::request::RequestWriter;
 use super::{CallBatch, answer};
@@ -25,6 +26,8 @@ pub(super) enum CallOutcome {
     Stopped,
     /// This call's answer has a key twice. Python has gone on from it, so the calls from here on must be made again.
     DuplicateKeys(usize),
+    /// A command wants items for this call, and the reply would come after the later calls that it has been sent.
+    ReadsItems(usize),
     Lost(ProcessLoss),
 }
 
@@ -109,8 +112,16 @@ impl Session {
                     return Ok(CallOutcome::DuplicateKeys(next));
                 }
                 match answer::apply(refusal.as_ref().map_or(line, String::as_bytes), next, batch) {
-                    Ok(ControlFlow::Continue(())) => (next, self.answers) = (next + 1, self.answers + 1),
-                    Ok(ControlFlow::Break(())) => return self.check_misuse().map(|()| CallOutcome::Stopped),
+                    Ok(Applied::Read(_)) if self.child_kind == ChildKind::Command && !batch.is_serial => {
+                        return Ok(CallOutcome::ReadsItems(next));
+                    }
+                    Ok(Applied::Read(reply)) => requests.write_reply(&reply),
+                    Ok(Applied::Answer(ControlFlow::Continue(()))) => {
+                        (next, self.answers) = (next + 1, self.answers + 1)
+                    }
+                    Ok(Applied::Answer(ControlFlow::Break(()))) => {
+                        return self.check_misuse().map(|()| CallOutcome::Stopped);
+                    }
                     Err(error) => {
                         fault = Some(ProcessFault::BadAnswer(format!("{}: {error}", quote(line))));
                         break;

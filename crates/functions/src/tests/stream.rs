@@ -1,4 +1,6 @@
-use slatemill_sdk::stream::engine::{BatchUpdate, Effects, Interruption, OnFailure, Slates, Step};
+use slatemill_sdk::stream::engine::{
+    BatchUpdate, Effects, Interruption, OnFailure, SlateState, Slates, Step,
+};
 use slatemill_sdk::stream::{Event, Json};
 
 use super::*;
@@ -105,10 +107,12 @@ fn update(
     };
     let events: Vec<_> = values.iter().enumerate().map(event).collect();
     let (mut slates, mut out) = (Slates::new(), effects(on_failure));
-    let both = [slates.push(None, None), slates.push(Some(b"[0]"), Some(-1))];
+    let both =
+        [SlateState::default(), SlateState { value: Some(b"[0]"), timer: Some(-1), ..SlateState::default() }]
+            .map(|state| slates.push(state));
     let slate_of: Vec<_> = both.into_iter().cycle().take(events.len()).collect();
-    updater.update(&events, &slate_of, &mut slates, &mut out)?;
-    let show = |(value, timer): (Option<&[u8]>, Option<i64>)| {
+    updater.update(&events, &slate_of, &mut slates, &mut (), &mut out)?;
+    let show = |SlateState { value, timer, .. }| {
         format!("{}@{}", value.map_or(Json::NULL, Json::trusted), json!(timer))
     };
     Ok(Updated { slates: both.map(|index| show(slates.get(index))).into(), out })

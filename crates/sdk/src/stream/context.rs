@@ -2,7 +2,8 @@
 
 use super::ToJson;
 use super::emit_buffer::EmitBuffer;
-use crate::Result;
+use crate::batch::Table;
+use crate::{Error, Result};
 
 /// One call's way to the step's streams and to the job's counters.
 pub struct Context<'a> {
@@ -34,6 +35,20 @@ impl Context<'_> {
     #[inline]
     pub fn is_read(&self) -> bool {
         self.buffer.is_read(0)
+    }
+
+    /// Under `eventTime`, the time that the step's inputs have come to, once there is one. It depends on when events
+    /// arrive, so a result that rests on it can differ between two runs.
+    pub fn watermark(&self) -> Option<i64> {
+        self.buffer.watermark
+    }
+
+    /// One of the job's `tables`.
+    pub fn table(&self, name: &str) -> Result<&Table> {
+        let found = self.buffer.tables.iter().find(|(own, _)| own == name);
+        found
+            .map(|(_, table)| &**table)
+            .ok_or_else(|| Error::public("the function asked for a table that the job lacks"))
     }
 
     /// Adds `n` to one of the job's counters.

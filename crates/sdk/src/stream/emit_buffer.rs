@@ -1,7 +1,10 @@
 //! Where a [`Context`](super::Context) puts what its call emits and counts.
 
+use std::sync::Arc;
+
 use super::json::write_line;
 use super::{Json, ToJson};
+use crate::batch::Table;
 use crate::{Counters, Error, Result};
 
 /// What a function's host must know about the step that it runs in.
@@ -52,6 +55,8 @@ struct StoredEvent {
 #[derive(Debug)]
 pub(super) struct EmitBuffer {
     pub step: Step,
+    pub watermark: Option<i64>,
+    pub tables: Vec<(String, Arc<Table>)>,
     records: Vec<StoredEvent>,
     keys: String,
     values: Vec<u8>,
@@ -64,7 +69,7 @@ pub(super) struct EmitBuffer {
 impl EmitBuffer {
     pub fn new(step: Step) -> Self {
         let (records, keys, values, counted, counted_names) = Default::default();
-        Self { step, records, keys, values, counted, counted_names }
+        Self { step, watermark: None, tables: Vec::new(), records, keys, values, counted, counted_names }
     }
 
     #[inline]

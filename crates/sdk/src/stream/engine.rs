@@ -8,9 +8,12 @@ use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use effects::{Effects, Failure};
-pub use slates::{MAX_SLATE_BYTES, Slates};
+pub use slates::{MAX_SLATE_BYTES, MAX_TIMER_NAME_BYTES, SlateState, Slates, TimerPolicy};
 
 pub use super::emit_buffer::{Emitted, OnFailure, Step};
+pub use super::entries::{Entries, EntryChanges, EntryVisitor, StoredEntries};
+pub use super::item_key::{sortable, split_sortable};
+pub use super::items::ItemRange;
 use super::{Event, Map, Update};
 use crate::{Error, Result, panic_message};
 
@@ -54,12 +57,13 @@ pub trait BatchUpdate: Send {
         events: &[Event],
         slate_of: &[u32],
         slates: &mut Slates,
+        stored: &mut dyn StoredEntries,
         out: &mut Effects,
     ) -> Result<(), Interruption>;
 }
 
 /// Runs a Rust function on the calling thread, compiled into the loop over a batch.
-pub(crate) struct InProcess<F>(pub F);
+pub struct InProcess<F>(pub F);
 
 impl<F: Map> BatchMap for InProcess<F> {
     fn map(&mut self, events: &[Event], out: &mut Effects) -> Result<(), Interruption> {
@@ -76,6 +80,7 @@ impl<F: Update> BatchUpdate for InProcess<F> {
         events: &[Event],
         slate_of: &[u32],
         slates: &mut Slates,
+        stored: &mut dyn StoredEntries,
         out: &mut Effects,
     ) -> Result<(), Interruption> {
         let _ = (0..).zip(events).zip(slate_of).try_for_each(|((cause, event), &index)| {
@@ -83,7 +88,7 @@ impl<F: Update> BatchUpdate for InProcess<F> {
                 return ControlFlow::Continue(());
             }
             out.call(cause, event, |ctx| {
-                slates.change(index, |slate| catch_panic(|| self.0.update(event, slate, ctx)))
+                slates.change(index, event, stored, |slate| catch_panic(|| self.0.update(event, slate, ctx)))
             })
         });
         Ok(())

@@ -6,22 +6,50 @@ use super::Json;
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
     key: &'a str,
-    value: Json<'a>,
+    /// The value, or a timer's name.
+    payload: &'a [u8],
     time: i64,
+    due: i64,
     stream: &'a str,
-    timer: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Event,
+    Timer,
+    NamedTimer,
 }
 
 impl<'a> Event<'a> {
     /// An event of `stream`.
     #[inline]
     pub fn new(key: &'a str, value: Json<'a>, time: i64, stream: &'a str) -> Self {
-        Self { key, value, time, stream, timer: false }
+        Self { key, payload: value.as_bytes(), time, due: time, stream, kind: Kind::Event }
     }
 
     /// The call that the timer of `key` makes. Its value is `null`.
     pub fn timer(key: &'a str, time: i64, stream: &'a str) -> Self {
-        Self { key, value: Json::NULL, time, stream, timer: true }
+        Self { key, payload: b"", time, due: time, stream, kind: Kind::Timer }
+    }
+
+    /// The call that a named timer of `key` makes.
+    pub fn named_timer(key: &'a str, name: &'a str, time: i64, stream: &'a str) -> Self {
+        Self { payload: name.as_bytes(), kind: Kind::NamedTimer, ..Self::timer(key, time, stream) }
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn due_at(self, due: i64) -> Self {
+        Self { due, ..self }
+    }
+
+    /// The time that a window or a join has come to when it takes this call. It is past a late event's own.
+    #[doc(hidden)]
+    #[inline]
+    pub fn due(&self) -> i64 {
+        self.due
     }
 
     /// The key. It is empty if the event comes from a source that names no `key`.
@@ -33,7 +61,7 @@ impl<'a> Event<'a> {
     /// The value.
     #[inline]
     pub fn value(&self) -> Json<'a> {
-        self.value
+        if self.is_timer() { Json::NULL } else { Json::trusted(self.payload) }
     }
 
     /// Milliseconds since 1970. For a timer, the time that it was set for.
@@ -48,9 +76,14 @@ impl<'a> Event<'a> {
         self.stream
     }
 
-    /// Whether this is the slate's timer going off.
+    /// Whether this is one of the key's timers going off.
     #[inline]
     pub fn is_timer(&self) -> bool {
-        self.timer
+        self.kind != Kind::Event
+    }
+
+    /// The name of the timer that is going off, if it has one.
+    pub fn timer_name(&self) -> Option<&'a str> {
+        (self.kind == Kind::NamedTimer).then(|| str::from_utf8(self.payload).unwrap_or_default())
     }
 }

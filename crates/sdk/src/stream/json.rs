@@ -170,6 +170,11 @@ impl Field {
         }
         Ok(Self { path: path.into(), names: path.split('.').map(Box::from).collect() })
     }
+
+    /// The member of this very name, whatever dots it holds.
+    pub fn member(name: &str) -> Self {
+        Self { path: name.into(), names: [name.into()].into() }
+    }
 }
 
 impl fmt::Display for Field {

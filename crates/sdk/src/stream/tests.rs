@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::engine::{Effects, OnFailure, Slates, Step};
+use super::engine::{Effects, OnFailure, SlateState, Slates, Step};
 use super::{Event, Json};
 use crate::{Args, Error, Registry};
 
@@ -26,10 +26,11 @@ fn update(registry: &Registry, values: &[&'static str], on_failure: OnFailure) -
     let mut out = Effects::new(Step { outputs, read: vec![true, false, true], on_failure });
     let event = |(time, value): (i64, &&'static str)| Event::new("k", Json::new(*value).unwrap(), time, "in");
     let (mut slates, events) = (Slates::new(), Vec::from_iter((10..).zip(values).map(event)));
-    let slate_of = vec![slates.push(None, None); values.len()];
+    let slate_of = vec![slates.push(SlateState::default()); values.len()];
     let mut updater = registry.build_updater("history", Args::default()).unwrap();
-    updater.update(&events, &slate_of, &mut slates, &mut out).unwrap();
-    let slate = slates.changed().next().map(|(_, value, timer)| {
+    updater.update(&events, &slate_of, &mut slates, &mut (), &mut out).unwrap();
+    let slate = slates.changed().next().map(|index| {
+        let SlateState { value, timer, .. } = slates.get(index);
         let value = value.map_or(Json::NULL, Json::trusted);
         timer.map_or(value.to_string(), |timer| format!("{value}@{timer}"))
     });
@@ -99,7 +100,7 @@ fn an_unknown_output_is_refused_with_the_known_ones() {
 }
 
 #[test]
-fn a_timer_does_not_outlive_its_slate() {
+fn a_timer_goes_with_its_slate_and_can_be_set_without_one() {
     assert_eq!(history(&[r#""a""#, r#""delete""#], OnFailure::Stop).slate.unwrap(), "null");
-    assert!(history(&[r#""orphan timer""#], OnFailure::Stop).failures()[0].1.contains("has no slate"));
+    assert!(history(&[r#""orphan timer""#], OnFailure::Stop).slate.unwrap().starts_with("null@"));
 }

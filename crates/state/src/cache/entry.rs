@@ -27,6 +27,7 @@ pub(super) enum Field {
 
 const USES: usize = 24;
 const STATE: usize = 25;
+const IS_UNSTORED: usize = 26;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
@@ -108,6 +109,17 @@ impl Entries {
     #[inline]
     pub fn set_state(&mut self, at: At, state: State) {
         self.0[start(at) + STATE] = state as u8;
+    }
+
+    /// Whether no layer or run has a value for its key, so that to delete it takes no tombstone.
+    #[inline]
+    pub fn is_unstored(&self, at: At) -> bool {
+        self.0[start(at) + IS_UNSTORED] == 1
+    }
+
+    #[inline]
+    pub fn set_unstored(&mut self, at: At, is_unstored: bool) {
+        self.0[start(at) + IS_UNSTORED] = is_unstored.into();
     }
 
     /// How often it was used lately.

@@ -62,35 +62,45 @@ impl Cache {
         if self.entries.bytes() > SMALL_BYTES {
             self.entries.preallocate(self.ceiling());
         }
-        let salt = (step as u32).wrapping_mul(0x9e37_79b9);
         for first in (0..count).step_by(PREFETCHED) {
             let keys = (first..count.min(first + PREFETCHED)).map(&key_at);
-            keys.clone().for_each(|key| self.entries.prefetch(self.index.guess(key.low_hash ^ salt)));
+            keys.clone().for_each(|key| self.entries.prefetch(self.index.guess(salted(step, key))));
             for key in keys {
-                let at = self.entry(step, key, key.low_hash ^ salt);
-                let uses = self.entries.uses_mut(at);
-                *uses = uses.saturating_add(1);
-                let mut slot = self.entries.get(at, Field::Slot);
-                if self.batch.get(slot as usize) != Some(&at) {
-                    slot = self.pin(at);
-                    if self.entries.state(at) == State::Unread {
-                        unread(slot, key);
-                    }
+                let (slot, is_unread) = self.add(step, key);
+                if is_unread {
+                    unread(slot, key);
                 }
                 slots.push(slot);
             }
         }
     }
 
+    /// Gives a key of any step a slot in the present batch, and says whether that is new and must be filled.
     #[inline]
-    fn entry(&mut self, step: usize, key: Key, hash: u32) -> At {
-        let is_it =
-            |at| self.entries.key(at) == key.bytes && self.entries.step_and_shard(at) == (step, key.shard);
-        self.index.find(hash, is_it).unwrap_or_else(|| {
+    pub fn add(&mut self, step: usize, key: Key) -> (u32, bool) {
+        let hash = salted(step, key);
+        let at = self.find(step, key).unwrap_or_else(|| {
             let at = self.entries.push(step, key, hash, with_slack(self.usual_bytes[step].min(256)));
             self.index.insert(hash, at);
             at
-        })
+        });
+        let uses = self.entries.uses_mut(at);
+        *uses = uses.saturating_add(1);
+        match self.entries.get(at, Field::Slot) {
+            slot if self.batch.get(slot as usize) == Some(&at) => (slot, false),
+            _ => (self.pin(at), self.entries.state(at) == State::Unread),
+        }
+    }
+
+    pub fn holds(&self, step: usize, key: Key) -> bool {
+        self.find(step, key).is_some_and(|at| self.entries.state(at) != State::Unread)
+    }
+
+    #[inline]
+    fn find(&self, step: usize, key: Key) -> Option<At> {
+        let is_it =
+            |at| self.entries.key(at) == key.bytes && self.entries.step_and_shard(at) == (step, key.shard);
+        self.index.find(salted(step, key), is_it)
     }
 
     #[inline]
@@ -129,6 +139,20 @@ impl Cache {
     }
 
     #[inline]
+    pub fn step(&self, slot: u32) -> usize {
+        self.entries.step_and_shard(self.batch[slot as usize]).0
+    }
+
+    pub fn is_unread(&self, slot: u32) -> bool {
+        self.entries.state(self.batch[slot as usize]) == State::Unread
+    }
+
+    /// Whether a layer or a run has a value for its key.
+    pub fn is_stored(&self, slot: u32) -> bool {
+        !self.entries.is_unstored(self.batch[slot as usize])
+    }
+
+    #[inline]
     pub fn record(&self, slot: u32) -> &[u8] {
         self.entries.record(self.batch[slot as usize])
     }
@@ -137,6 +161,7 @@ impl Cache {
     pub fn fill(&mut self, slot: u32, record: &[u8]) {
         let at = self.with_room(slot, record.len());
         self.entries.set_state(at, State::Clean);
+        self.entries.set_unstored(at, record.is_empty());
         self.entries.resize_record(at, record.len()).copy_from_slice(record);
     }
 
@@ -155,7 +180,9 @@ impl Cache {
     #[inline]
     fn with_room(&mut self, slot: u32, length: usize) -> At {
         let old = self.batch[slot as usize];
-        self.usual_bytes[self.entries.step_and_shard(old).0] = length;
+        if length > 0 {
+            self.usual_bytes[self.entries.step_and_shard(old).0] = length;
+        }
         if length <= self.entries.get(old, Field::Room) as usize {
             return old;
         }
@@ -183,14 +210,16 @@ impl Cache {
             for &at in group {
                 let (step, shard) = self.entries.step_and_shard(at);
                 taken += 1;
-                if !take(Change { step, shard, key: self.entries.key(at), record: self.entries.record(at) })?
-                {
+                let (key, record) = (self.entries.key(at), self.entries.record(at));
+                let is_needed = !record.is_empty() || !self.entries.is_unstored(at);
+                if is_needed && !take(Change { step, shard, key, record })? {
                     break 'groups;
                 }
             }
         }
         for at in self.dirty.drain(..taken) {
             self.entries.set_state(at, State::Clean);
+            self.entries.set_unstored(at, self.entries.record(at).is_empty());
             self.dirty_bytes -= self.entries.size(at);
         }
         Ok(())
@@ -215,7 +244,7 @@ impl Cache {
     pub fn evict(&mut self) {
         self.batch.clear();
         let mut bytes_by_uses = [0; 256];
-        for at in self.entries.iter().filter(|&at| self.entries.state(at) == State::Clean) {
+        for at in self.entries.iter().filter(|&at| is_worth_keeping(&self.entries, at)) {
             bytes_by_uses[usize::from(self.entries.uses(at))] += self.entries.size(at);
         }
         if self.index.bytes() > self.budget / 2 {
@@ -229,7 +258,7 @@ impl Cache {
             (room, *bytes) = (room - kept, *bytes - kept);
         }
         self.entries.retain(|entries, at, size| {
-            if entries.state(at) != State::Clean {
+            if !is_worth_keeping(entries, at) {
                 return false;
             }
             let owed = &mut to_drop[usize::from(entries.uses(at))];
@@ -241,6 +270,16 @@ impl Cache {
         self.entries.shrink_to(self.ceiling().max(SMALL_BYTES));
         self.entries.iter().for_each(|at| self.index.insert(self.entries.get(at, Field::Hash), at));
     }
+}
+
+#[inline]
+fn salted(step: usize, key: Key) -> u32 {
+    key.low_hash ^ (step as u32).wrapping_mul(0x9e37_79b9)
+}
+
+/// Windows and held events that have gone would crowd out the slates, and a run's filter finds a key absent fast.
+fn is_worth_keeping(entries: &Entries, at: At) -> bool {
+    entries.state(at) == State::Clean && !entries.record(at).is_empty()
 }
 
 /// Room to grow, so that a record that keeps growing moves only a logarithmic number of times.

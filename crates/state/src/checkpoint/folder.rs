@@ -4,6 +4,8 @@ use slatemill_protocol::stream::{CheckpointId, Epoch};
 use slatemill_store::{Location, Result, Stores, UPLOAD_RECORD_SUFFIX, Upload};
 
 pub(super) const COMMITS: &str = "commits";
+/// Ends the name of a sink file that a rewind has set aside.
+pub(super) const SET_ASIDE: &str = ".rewound";
 
 /// One incarnation's share of a `state.path`.
 #[derive(Clone, Debug)]
@@ -71,6 +73,11 @@ impl StateFolder {
         self.own.join(&format!("{}-{}-{}.manifest", id.epoch, id.number, self.tag))
     }
 
+    /// An empty object, which says that a checkpoint's transactions have all committed.
+    pub fn sent(&self, id: CheckpointId) -> Result<Location> {
+        self.own.join(&format!("{}-{}-{}.sent", id.epoch, id.number, self.tag))
+    }
+
     /// What the names of a member's objects for a checkpoint start with.
     pub fn stem(&self, id: CheckpointId, member: usize) -> String {
         format!("{}-{}-{}-{member}", id.epoch, id.number, self.tag)
@@ -92,9 +99,21 @@ impl StateFolder {
         format!("{number:012}-{member:03}-{sink}-{}.jsonl", self.tag)
     }
 
-    /// The checkpoint's number and the job's tag, if `name` is that of a sink file.
-    pub fn parse_sink_file(name: &str) -> Option<(u64, &str)> {
-        match Vec::from_iter(name.strip_suffix(".jsonl")?.split('-'))[..] {
+    /// The same for the file of this `index` among those of a sink that rolls.
+    pub fn rolled_file(
+        &self,
+        number: u64,
+        member: usize,
+        (sink, index): (usize, usize),
+        extension: &str,
+    ) -> String {
+        format!("{number:012}-{member:03}-{sink}_{index}-{}{extension}", self.tag)
+    }
+
+    /// The checkpoint's number and the job's tag, if `path` is that of a sink file that is in place.
+    pub fn parse_sink_file(path: &str) -> Option<(u64, &str)> {
+        let name = path.rsplit('/').next().filter(|name| !name.ends_with(SET_ASIDE))?;
+        match Vec::from_iter(name.split('.').next()?.split('-'))[..] {
             [number, _, _, tag] if (number.len(), tag.len()) == (12, 8) => Some((number.parse().ok()?, tag)),
             _ => None,
         }

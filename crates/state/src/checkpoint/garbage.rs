@@ -14,7 +14,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
 use super::folder::{Marker, StateFolder};
-use super::history::{CheckpointHistory, RetainedCheckpoint};
+use super::history::{CheckpointHistory, RetainedCheckpoint, Retention};
 use super::manifest::Manifest;
 
 const ABORTS_AT_ONCE: usize = 16;
@@ -25,13 +25,12 @@ pub struct GarbageCollector {
     pub state: StateFolder,
     /// How long a retired checkpoint stays readable.
     pub grace: Duration,
-    /// `state.keep`.
-    pub keep: usize,
+    pub retention: Retention,
 }
 
 impl GarbageCollector {
     /// First sweeps up after the epochs before `epoch`, which starts from `start`. Then it deletes what each checkpoint
-    /// that is `published` retires, and the records and copies of its uploads that come with it.
+    /// that is `published` retires, and what comes with it: the records and copies of its uploads, and the spools that it has sent.
     pub async fn run(
         self,
         epoch: Epoch,
@@ -40,7 +39,7 @@ impl GarbageCollector {
     ) -> Result<()> {
         let mut sweep_at = Some(Instant::now() + self.grace);
         let start = loop {
-            match CheckpointHistory::load(&self.stores, &self.state, &start, self.keep).await {
+            match CheckpointHistory::load(&self.stores, &self.state, &start, self.retention).await {
                 Ok(history) => break history,
                 Err(error) => self.back_off(&error).await,
             }

@@ -7,11 +7,13 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use slatemill_protocol::Counters;
 use slatemill_protocol::stream::CheckpointId;
-use slatemill_store::{Error, ErrorKind, Location, Result, Stores, Upload};
+use slatemill_store::{Error, ErrorKind, Location, Object, Result, Stores, Upload};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::folder::StateFolder;
 use super::restore::Provenance;
+use super::rewind::RewindRecord;
+use super::spool::Spool;
 use super::time::{JobClock, Watermarks};
 use crate::Layout;
 
@@ -49,6 +51,56 @@ pub struct Manifest {
     pub seeded: BTreeSet<String>,
     /// By stream, how many events it has had.
     pub streams: BTreeMap<String, u64>,
+    /// By updater or join. Version 2 has none.
+    #[serde(default)]
+    pub steps: BTreeMap<String, StepRecord>,
+    /// The rows of file sinks that have yet to roll.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spools: Vec<Spool>,
+    /// The records that this checkpoint sends to Kafka. Those of earlier ones were sent before it began.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transactions: Vec<Spool>,
+    /// By the path of a file sink, the columns of its rows, in a form that only the sink reads.
+    #[serde(default)]
+    pub columns: BTreeMap<String, Value>,
+    /// Every rewind that this state has had, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rewinds: Vec<RewindRecord>,
+    #[serde(default)]
+    pub replays: Replays,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<CodePin>,
+}
+
+/// The one version of a job's `code` and `pip` that all workers of an epoch run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CodePin {
+    pub archive: Option<Object>,
+    pub pip: Vec<String>,
+    /// What that resolved to, a package on each line.
+    pub packages: Option<String>,
+}
+
+/// The dead letters that have been given to the job again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replays {
+    /// Each value of `state.replay` that has been acted on.
+    pub ids: BTreeSet<String>,
+    /// The letters of the checkpoints up to this one have been replayed.
+    pub through: u64,
+}
+
+/// What a checkpoint keeps of a step, beside its tables.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StepRecord {
+    /// Its window or join, as far as its stored state depends on that. It is empty if it has neither.
+    pub shape: String,
+    /// The time up to which its windows or its join may have emitted results.
+    pub closed: Option<i64>,
+    pub timers: u64,
+    /// What its tables take in the runs.
+    pub bytes: u64,
 }
 
 /// Where the sources stand, in forms that only their connectors read: by the manifest's field for a kind of source, and
@@ -100,6 +152,37 @@ impl Manifest {
             other => other,
         })?;
         Self::decode(&location, &bytes)
+    }
+
+    /// The same state as the checkpoint `id`, which has nothing of its own to publish.
+    #[must_use]
+    pub fn published_as(self, id: CheckpointId) -> Self {
+        Self { id, uploads: Vec::new(), transactions: Vec::new(), ..self }
+    }
+
+    /// The name and size of each object that it needs for as long as it is kept.
+    pub fn objects(&self) -> impl Iterator<Item = (&str, u64)> {
+        let spooled = self.spools.iter().flat_map(|spool| &spool.runs);
+        self.layout.objects().chain(spooled.map(|run| (run.name.as_str(), run.size)))
+    }
+
+    /// Whether a file under `dead-letters/` is of this state's history, and has not been replayed.
+    pub fn awaits_replay(&self, file: &str) -> bool {
+        let is_undone = |number| self.rewinds.iter().any(|rewind| rewind.undoes(number));
+        StateFolder::parse_sink_file(file).is_some_and(|(number, _)| {
+            (self.replays.through + 1..=self.id.number).contains(&number) && !is_undone(number)
+        })
+    }
+
+    /// Gives each of its objects another name.
+    pub fn rename_objects(&mut self, new_name: impl Fn(&str) -> String) {
+        let spooled = self.spools.iter_mut().flat_map(|spool| &mut spool.runs).map(|run| &mut run.name);
+        self.layout
+            .runs
+            .iter_mut()
+            .map(|run| &mut run.name)
+            .chain(spooled)
+            .for_each(|name| *name = new_name(name));
     }
 
     /// Writes it. That commits nothing yet.

@@ -1,11 +1,16 @@
-//! `deleteWithJob`.
+//! Deleting state for good: under `deleteWithJob`, and after a key has been erased.
 //!
 //! The incarnations before this one go with it, or the next job under the path would resume from their older state.
 
+use std::collections::HashSet;
+
+use slatemill_protocol::stream::CheckpointId;
 use slatemill_store::{Location, Result, Stores};
 
+use super::catalog::Catalog;
 use super::folder::{Marker, StateFolder};
 use super::garbage::abort_all;
+use super::savepoint::Savepoint;
 
 /// A fixed list of what to delete. It is safe to act on, however late, if the job still existed after it was made: no
 /// job that replaces this one can have written any of it.
@@ -36,6 +41,10 @@ impl Purge {
         for markers in earlier.chunk_by(|a, b| a.uid == b.uid) {
             inherited.extend(objects(&StateFolder::new(&state.path, &markers[0].uid)?).await?);
         }
+        let savepoints = Savepoint::list(stores, &state.path).await?;
+        inherited.extend(
+            savepoints.iter().map(|savepoint| savepoint.location(&state.path)).collect::<Result<Vec<_>>>()?,
+        );
         let stages = [inherited, markers(&earlier)?, markers(&own)?, objects(state).await?];
         Ok(Self { path: state.path.clone(), stages })
     }
@@ -48,4 +57,38 @@ impl Purge {
         }
         Ok(())
     }
+}
+
+/// Deletes every checkpoint under the path, of every job, but for `last` and the savepoints. `last` must be published, and
+/// its epoch must store no more.
+pub async fn purge_history(stores: &Stores, state: &StateFolder, last: CheckpointId) -> Result<()> {
+    let (listed, catalog) = (stores.list(&state.path).await?, Catalog::load(stores, &state.path).await?);
+    let (mut needed, mut markers) = (HashSet::new(), Vec::new());
+    for kept in &catalog.0 {
+        let (folder, manifest) = (&kept.folder, &kept.manifest);
+        if kept.savepoints.is_empty() && (folder.uid != state.uid || manifest.id < last) {
+            markers.push(folder.marker(manifest.incarnation, manifest.id)?);
+            continue;
+        }
+        needed.extend([folder.manifest(manifest.id)?, folder.sent(manifest.id)?]);
+        needed.extend(manifest.objects().map(|(name, _)| folder.own.join(name)).collect::<Result<Vec<_>>>()?);
+    }
+    stores.delete(&state.path, &markers).await?;
+    let is_older = |object: &Location| {
+        let folder = object.parent().filter(|folder| folder.parent().as_ref() == Some(&state.path));
+        // Markers and dead letters have other names, and a later epoch may have begun.
+        let is_checkpoint = [".run", ".spool", ".manifest", ".copy", ".sent", ".uploads"]
+            .iter()
+            .any(|end| object.name().ends_with(end));
+        folder.is_some()
+            && is_checkpoint
+            && state.writer_of(object.name()).is_some_and(|id| id.epoch <= last.epoch)
+    };
+    let garbage = listed
+        .into_iter()
+        .map(|object| object.location)
+        .filter(|object| is_older(object) && !needed.contains(object));
+    let garbage = Vec::from_iter(garbage);
+    abort_all(stores, garbage.iter()).await?;
+    stores.delete(&state.path, &garbage).await
 }

@@ -5,6 +5,7 @@ use slatemill_protocol::stream::CheckpointId;
 use slatemill_store::{Location, Result, Stores};
 
 use super::folder::{COMMITS, Marker, StateFolder};
+use super::savepoint::Savepoint;
 
 /// A checkpoint under some job's `state.path`.
 #[derive(Debug, PartialEq)]
@@ -18,6 +19,7 @@ enum Choice {
     Newest,
     Numbered(u64),
     Marked(Marker),
+    Saved(String),
 }
 
 /// What a job's state began from. Each checkpoint hands it on, also to a job that takes the state over.
@@ -58,14 +60,18 @@ impl RestorePoint {
         match &self.choice {
             Choice::Newest => format!("{path}/"),
             Choice::Numbered(number) => format!("{path}/@{number}"),
+            Choice::Saved(name) => format!("{path}/@{name}"),
             Choice::Marked(marker) => format!("{path}/{COMMITS}/{}", marker.name()),
         }
     }
 
-    /// Reads `<path>`, `<path>@<number>` or the path of a marker.
+    /// Reads `<path>`, `<path>@<number>`, `<path>/@<savepoint>` or the path of a marker.
     pub fn new(root: &Location, text: &str) -> Result<Self> {
         if let Some((path, Ok(number))) = text.rsplit_once('@').map(|(path, number)| (path, number.parse())) {
             return Ok(Self { path: root.resolve(path)?, choice: Choice::Numbered(number) });
+        }
+        if let Some((path, name)) = text.rsplit_once("/@").filter(|(_, name)| !name.contains('/')) {
+            return Ok(Self { path: root.resolve(path)?, choice: Choice::Saved(name.into()) });
         }
         let path = root.resolve(text)?;
         let above =
@@ -80,12 +86,18 @@ impl RestorePoint {
     pub async fn find(&self, stores: &Stores) -> Result<Result<(StateFolder, CheckpointId), String>> {
         let mut markers = Marker::list(stores, &self.path).await?;
         markers.sort_unstable();
+        let savepoints = Savepoint::list(stores, &self.path).await?;
         let chosen = markers.iter().rfind(|marker| match &self.choice {
             Choice::Newest => true,
             Choice::Numbered(number) => marker.id.number == *number,
+            Choice::Saved(name) => {
+                savepoints.iter().any(|saved| saved.name == *name && saved.marker == **marker)
+            }
             Choice::Marked(wanted) => *marker == wanted,
         });
-        let numbers = Vec::from_iter(markers.iter().map(|marker| marker.id.number.to_string())).join(", ");
+        let numbers = markers.iter().map(|marker| marker.id.number.to_string());
+        let numbers =
+            Vec::from_iter(numbers.chain(savepoints.iter().map(|saved| saved.name.clone()))).join(", ");
         Ok(match chosen {
             Some(marker) => Ok((StateFolder::new(&self.path, &marker.uid)?, marker.id)),
             None if markers.is_empty() => {

@@ -4,9 +4,11 @@
 use std::fs::File;
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use slatemill_memory::Pool;
 use slatemill_protocol::stream::CheckpointId;
 use slatemill_store::{Error, ErrorKind, Location, ObjectReader, Result, Stores, Upload};
+use tempfile::TempPath;
 use tokio::task::JoinSet;
 
 use super::folder::StateFolder;
@@ -16,18 +18,24 @@ use super::manifest::Manifest;
 const COPIES_AT_ONCE: usize = 16;
 const MOST_REFILLS: usize = 3;
 
+/// A sink file on local disk, or a part of one.
+#[derive(Clone)]
+pub enum LocalPart {
+    Open(Arc<File>),
+    /// A sink may have more partitions than a process has descriptors.
+    Closed(Arc<TempPath>),
+}
+
 /// Stages a member's sink files for the checkpoint `id`. Each is given as its target and its parts on local disk.
 pub async fn stage_sink_files(
     stores: &Stores,
     state: &StateFolder,
     (id, member): (CheckpointId, usize),
-    files: Vec<(Location, Vec<Arc<File>>)>,
+    files: Vec<(Location, Vec<LocalPart>)>,
     memory: &Pool,
 ) -> Result<Vec<Upload>> {
-    let mut uploads = Vec::new();
-    for (target, _) in &files {
-        uploads.push(stores.begin_upload(target).await?);
-    }
+    let beginning = Vec::from_iter(files.iter().map(|(target, _)| stores.begin_upload(target)));
+    let uploads: Vec<_> = stream::iter(beginning).buffered(COPIES_AT_ONCE).try_collect().await?;
     if !uploads.is_empty() {
         // Uploads cannot be listed everywhere, so this is how those of a failed epoch are found and freed.
         let record = state.uploads(id, member)?;
@@ -57,8 +65,14 @@ pub async fn stage_sink_files(
     }
 }
 
-fn open(files: &[Arc<File>], sink_file: &Location) -> Result<Vec<ObjectReader>> {
-    let own = |file: &Arc<File>| file.try_clone().map_err(|error| Error::from_io(sink_file, error));
+fn open(files: &[LocalPart], sink_file: &Location) -> Result<Vec<ObjectReader>> {
+    let own = |part: &LocalPart| {
+        let opened = match part {
+            LocalPart::Open(file) => file.try_clone(),
+            LocalPart::Closed(path) => File::open(&**path),
+        };
+        opened.map_err(|error| Error::from_io(sink_file, error))
+    };
     files.iter().map(|file| ObjectReader::from_file(own(file)?, sink_file.clone())).collect()
 }
 
@@ -82,7 +96,8 @@ pub async fn publish_sink_files(
             done => done.map(|()| None),
         }
     };
-    let warnings = futures::future::try_join_all(manifest.uploads.iter().map(complete)).await?;
+    let completing = Vec::from_iter(manifest.uploads.iter().map(complete));
+    let warnings: Vec<_> = stream::iter(completing).buffered(4 * COPIES_AT_ONCE).try_collect().await?;
     Ok(warnings.into_iter().flatten().collect())
 }
 

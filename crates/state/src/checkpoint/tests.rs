@@ -4,7 +4,7 @@ use slatemill_store::{ErrorKind, Location};
 
 use super::folder::{Marker, StateFolder};
 use super::garbage::find_garbage;
-use super::history::CheckpointHistory;
+use super::history::{CheckpointHistory, RetainedCheckpoint, Retention};
 use super::manifest::Manifest;
 
 fn folder(uid: &str) -> StateFolder {
@@ -33,15 +33,20 @@ fn a_sweep_spares_the_last_checkpoint_and_all_that_a_later_epoch_may_commit() {
     let names = [&kept, &copied, &own, &uncommitted, &compacted, &live, &later, &foreign];
     let swept = |last: &Manifest| {
         let listed = names.iter().map(|name| state.own.join(name).unwrap());
-        let garbage = find_garbage(&state, listed, &CheckpointHistory::of(last, 1), Epoch(3)).unwrap();
+        let garbage =
+            find_garbage(&state, listed, &CheckpointHistory::of(last, &state, Retention::LAST), Epoch(3))
+                .unwrap();
         Vec::from_iter(garbage.iter().map(|object| object.name().to_owned()))
     };
     assert_eq!(swept(&last), [uncommitted.clone(), compacted.clone()]);
     assert_eq!(swept(&Manifest::empty()), [kept.clone(), own.clone(), uncommitted.clone()]);
 
-    let mut history = CheckpointHistory::of(&last, 2);
-    assert_eq!(history.push((&manifest(id(3, 8), &[&kept])).into(), &state).unwrap(), []);
-    let retired = history.push((&manifest(id(3, 9), &[])).into(), &state).unwrap();
+    let mut history = CheckpointHistory::of(&last, &state, Retention { newest: 2, ..Retention::LAST });
+    assert_eq!(
+        history.push(RetainedCheckpoint::new(&manifest(id(3, 8), &[&kept]), &state), &state).unwrap(),
+        []
+    );
+    let retired = history.push(RetainedCheckpoint::new(&manifest(id(3, 9), &[]), &state), &state).unwrap();
     assert_eq!(
         Vec::from_iter(retired.iter().map(Location::name)),
         ["000001-000000000007-2-new-uid", &own, &copied]

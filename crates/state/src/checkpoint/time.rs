@@ -17,8 +17,11 @@ pub struct JobClock {
 /// What a checkpoint keeps of event time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watermarks {
-    /// It never goes back, and never passes the clock.
+    /// The least of `scopes`. Version 2 has only this, for all steps.
     pub watermark: Option<i64>,
+    /// By updater or join, and by each source that leads to none. They never go back, and never pass the clock.
+    #[serde(default)]
+    pub scopes: BTreeMap<String, Option<i64>>,
     /// For each source or Kafka partition, the latest time that it has given. A time that was ahead of the clock counts
     /// as the clock's.
     pub latest: BTreeMap<String, i64>,
@@ -28,9 +31,9 @@ pub struct Watermarks {
     /// The inputs whose latest event was near the clock when it was read.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub live: BTreeSet<String>,
-    /// The latest time of all, even if it was ahead of the clock.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub greatest: Option<i64>,
+    /// By input, the latest time of all, even if it was ahead of the clock.
+    #[serde(default, rename = "greatestByInput")]
+    pub greatest: BTreeMap<String, i64>,
 }
 
 /// The latest time that maps have set on one stream.

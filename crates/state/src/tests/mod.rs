@@ -1,3 +1,4 @@
+mod entries;
 #[path = "../../../store/src/tests/minio.rs"]
 mod minio;
 mod model;

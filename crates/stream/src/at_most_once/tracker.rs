@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::error::Result;
 use crate::exchange::{Exchange, Membership};
-use crate::messages::{Frame, LEADER, RecoveryPoint, SourceUpdate, SurvivorReport, Tick};
+use crate::messages::{Barrier, Frame, LEADER, RecoveryPoint, SourceUpdate, SurvivorReport, Tick};
 use crate::progress::{TickAction, Ticker};
 use crate::runtime::{Engine, IntervalOutput, LocalSnapshot};
 
@@ -28,16 +28,26 @@ pub struct RecoveryTracker {
 }
 
 impl RecoveryTracker {
+    pub fn new(stateful_steps: usize) -> Self {
+        Self {
+            point: RecoveryPoint { spent: vec![None; stateful_steps], ..RecoveryPoint::default() },
+            ..Self::default()
+        }
+    }
+
     pub fn begin_tick(&mut self, tick: &mut Tick) {
         let (point, SourceUpdate { progress, entries, unfinished }) =
             (&mut self.point, tick.sources.take().map(|update| *update).unwrap_or_default());
         point.in_flight = tick.pieces.first().map_or(0, |first| progress.lines + 1 - first.position.0);
-        let limits = tick.release.iter().flat_map(|release| release.limits.iter().flatten().copied());
-        point.spent = point.spent.max(limits.chain(tick.timers.then_some(tick.clock.wall)).max());
+        for (step, spent) in point.spent.iter_mut().enumerate() {
+            let limit = tick.release.iter().flatten().find(|own| own.step == step).map(|own| own.limit);
+            *spent = (*spent).max(limit).max(tick.timers.then_some(tick.clock.wall));
+        }
         (point.steps, point.clock, point.progress) = (point.steps + 1, tick.clock, progress);
         point.unfinished = unfinished;
         point.entries[1].extend(entries);
-        self.changed |= !tick.pieces.is_empty() || tick.timers || tick.release.is_some();
+        self.changed |=
+            !tick.pieces.is_empty() || tick.timers || tick.release.is_some() || !tick.replayed.is_empty();
     }
 
     pub fn end_tick(&mut self) {
@@ -55,10 +65,11 @@ impl RecoveryTracker {
         if let Ok(Some(TickAction::Map(mut tick))) = ticker.next() {
             self.begin_tick(&mut tick);
         }
-        let mut snapshot =
-            engine.snapshot().inspect_err(|error| tracing::warn!(?error, "cannot keep the slates")).ok()?;
-        // What sinks have queued is lost with the epoch.
-        snapshot.deliveries.clear();
+        let mut snapshot = engine
+            .snapshot(Barrier::default())
+            .inspect_err(|error| tracing::warn!(?error, "cannot keep the slates"))
+            .ok()?;
+        snapshot.drop_queued();
         let Membership { epoch, me, routes, .. } = &engine.context.exchange.members;
         Some(RetainedState { epoch: *epoch, shards: routes.shards_of(*me), snapshot, tracker: self })
     }

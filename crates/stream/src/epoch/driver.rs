@@ -23,7 +23,8 @@ pub struct EpochDriver {
 impl EpochDriver {
     pub fn new(engine: Engine) -> Self {
         let RuntimeContext { plan, exchange, .. } = &engine.context;
-        let recovery = (plan.spec.delivery == Delivery::AtMostOnce).then(RecoveryTracker::default);
+        let recovery =
+            (plan.spec.delivery == Delivery::AtMostOnce).then(|| RecoveryTracker::new(plan.stateful.len()));
         Self { ticker: Ticker::new(exchange.members.all().len()), engine, recovery }
     }
 
@@ -34,7 +35,9 @@ impl EpochDriver {
             for signal in first.take().into_iter().chain(signals.try_iter()) {
                 match signal {
                     Signal::Message(from, message) => self.ticker.receive(from, message),
-                    Signal::Published => leader.iter_mut().for_each(Leader::published),
+                    Signal::Published(spools) => {
+                        leader.iter_mut().for_each(|leader| leader.published(spools.clone()))
+                    }
                     Signal::Wake => {}
                 }
             }
@@ -50,7 +53,7 @@ impl EpochDriver {
                 (Some(TickAction::Barrier(barrier)), _) => self.checkpoint(barrier)?,
                 (Some(TickAction::End(stats)), leader) => {
                     if let Some(leader) = leader {
-                        leader.end_tick(stats);
+                        leader.end_tick(stats)?;
                     }
                     self.recovery.iter_mut().for_each(RecoveryTracker::end_tick);
                     self.engine.context.tick.pieces.clear();
@@ -67,20 +70,21 @@ impl EpochDriver {
     }
 
     /// Sets aside all that has changed, stores it in the background, and then acks it to the leader.
-    fn checkpoint(&mut self, barrier: Barrier) -> Result {
+    fn checkpoint(&mut self, mut barrier: Barrier) -> Result {
+        let (number, running, tables) = (barrier.number, barrier.clock.running, barrier.tables.take());
         // A snapshot that fails has taken part of what recovery would need.
         let snapshot = self.engine.snapshot_at(barrier).inspect_err(|_| self.recovery = None)?;
         if let Some(recovery) = &mut self.recovery {
-            recovery.barrier(barrier.number, snapshot.output.clone());
+            recovery.barrier(number, snapshot.output.clone());
         }
         let exchange = self.engine.context.exchange.clone();
-        let id = CheckpointId { number: barrier.number, epoch: exchange.members.epoch };
+        let id = CheckpointId { number, epoch: exchange.members.epoch };
         self.engine.context.exchange.control.spawn(async move {
-            let ack = snapshot.store(id, exchange.members.me, barrier.clock.running).await?;
+            let ack = snapshot.store(id, exchange.members.me, running).await?;
             exchange.send(LEADER, Frame::Ack(ack));
             Ok(())
         });
-        Ok(())
+        tables.map_or(Ok(()), |tables| self.engine.replace_tables(&tables))
     }
 
     /// What the next epoch may use of this one, which has failed.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use slatemill_crds::StreamJob;
 use slatemill_crds::stream::Delivery;
-use slatemill_functions::Functions;
 use slatemill_ownership::{Claimant, Owner};
 use slatemill_protocol::stream::{Assignment, CheckpointId, Ending};
 use slatemill_protocol::{Link, Settings};
@@ -22,10 +21,10 @@ use crate::exchange::{
     EpochControl, Exchange, ExchangeInboxes, Listener, Membership, Network, Signal, connect_peers,
     run_connection,
 };
-use crate::leader::{Committer, Leader, clean_up, prepare_checkpoint};
+use crate::leader::{Committer, Leader, RollSchedule, clean_up, prepare_checkpoint};
 use crate::messages::{EpochStart, Frame, LEADER};
 use crate::plan::Plan;
-use crate::runtime::{CallTrace, Engine, RuntimeContext, state_config};
+use crate::runtime::{Assets, CallTrace, Engine, RuntimeContext, SpoolStore, state_config};
 
 /// What outlasts the epochs of a worker.
 pub struct WorkerContext {
@@ -34,7 +33,7 @@ pub struct WorkerContext {
     pub plan: Result<Arc<Plan>>,
     pub settings: Settings,
     pub stores: Stores,
-    pub functions: Arc<Functions>,
+    pub assets: Arc<Assets>,
     pub network: Arc<dyn Network>,
     pub listener: Box<dyn Listener>,
     /// What the last epoch leaves for the next.
@@ -83,8 +82,17 @@ async fn run_epoch(
                 .map(|()| Ending::Drained);
         }
         let sinks = context.plan.as_ref().map_or(Vec::new(), |plan| plan.sink_folders());
-        let resumed = Committer::resume(claimant, state, link, &exchange, last, &sinks).await?;
+        let mut resumed = Committer::resume(
+            claimant,
+            (&context.job.spec, SpoolStore::new(stores, &state, settings)),
+            link,
+            &exchange,
+            last,
+            &sinks,
+        )
+        .await?;
         if assignment.drain {
+            resumed.roll_spools().await?;
             return resumed.stop().await.map(|()| Ending::Drained);
         }
         committer = Some(resumed);
@@ -97,13 +105,17 @@ async fn run_epoch(
     }
     let start = inboxes.start.recv().await.ok_or(EpochError::OVER)?;
     let plan = context.plan.clone()?;
+    let (code, tables, cancel) = (start.code.clone(), start.tables.clone(), exchange.control.cancel.clone());
+    let functions = context.assets.functions(&plan, code, tables, cancel).await?;
     let (stores, poison) = (stores.clone(), assignment.poison);
     let runtime =
         RuntimeContext::open(plan.clone(), exchange, trace, settings, stores, &start, poison).await?;
     let (begun, checkpoints) = unbounded_channel();
-    let leader =
-        committer.as_ref().map(|committer| Leader::new(&runtime, &committer.last, begun)).transpose()?;
-    let mut driver = EpochDriver::new(Engine::new(runtime, &context.functions)?);
+    let leader = match &committer {
+        Some(committer) => Some(Leader::new(&runtime, &committer.last, start.tables, begun).await?),
+        None => None,
+    };
+    let mut driver = EpochDriver::new(Engine::new(runtime, context.assets.clone(), functions)?);
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(settings.threads).thread_name(|i| format!("engine-{i}"));
     let pool =
@@ -126,7 +138,7 @@ async fn run_epoch(
         ending = ending => ending?,
         Err(error) = committer.run(&plan, checkpoints, inboxes.acks) => return Err(error),
     };
-    committer.close(&plan).await?;
+    committer.close(&plan, &ending).await?;
     Ok(ending)
 }
 
@@ -138,7 +150,7 @@ async fn start(
     inboxes: &mut ExchangeInboxes,
 ) -> Result {
     let (plan, found) = (context.plan.clone()?, committer.last.id);
-    prepare_checkpoint(committer, &plan, &context.functions, &context.settings.scratch).await?;
+    let tables = prepare_checkpoint(committer, &plan, &context.assets, &context.settings.scratch).await?;
     if plan.spec.delivery == Delivery::AtMostOnce {
         let mut survivors = Vec::new();
         for _ in exchange.members.all() {
@@ -149,8 +161,19 @@ async fn start(
             salvage(committer, &plan, config, survivors).await?;
         }
     }
-    let last = &committer.last;
-    let start = EpochStart { number: last.id.number, layout: last.layout.clone(), clock: last.clock };
+    committer.prepare_sinks(&plan).await?;
+    let (last, rolls) = (&committer.last, RollSchedule::new(&plan, &committer.last)?);
+    let columns = (0..plan.sinks.len()).map(|sink| rolls.columns(sink)).collect();
+    let closed = plan.stateful.iter().map(|step| last.steps.get(&step.name)?.closed).collect();
+    let start = EpochStart {
+        number: last.id.number,
+        layout: last.layout.clone(),
+        clock: last.clock,
+        closed,
+        columns,
+        code: last.code.clone(),
+        tables,
+    };
     exchange.broadcast(|_| Frame::Start(start.clone()));
     Ok(())
 }

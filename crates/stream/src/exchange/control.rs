@@ -9,6 +9,7 @@ use slatemill_connectors::{EpochHandle, Outages};
 use slatemill_functions::CancelToken;
 use slatemill_protocol::Private;
 use slatemill_protocol::stream::{CheckpointId, Ending};
+use slatemill_state::Spool;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -19,8 +20,8 @@ use crate::messages::Message;
 /// What the engine's thread waits for.
 pub enum Signal {
     Message(usize, Message),
-    /// The checkpoint in flight is done with.
-    Published,
+    /// The checkpoint in flight is done with. It has these rows that sinks have yet to roll.
+    Published(Vec<Spool>),
     /// There may be input, an order to drain, or an ending.
     Wake,
 }
@@ -30,6 +31,8 @@ pub struct EpochStatus {
     pub flowing: bool,
     pub draining: bool,
     pub published: Option<CheckpointId>,
+    /// The last of those that has left no rows to roll.
+    pub wholly_published: Option<CheckpointId>,
     /// The first reason that this member found to stop.
     pub ending: Option<Ending>,
     /// The job's last checkpoint, as the coordinator gave it once this epoch could commit no more.

@@ -26,7 +26,17 @@ pub use self::membership::{Membership, ShardRoutes};
 pub use self::network::{Listener, Network};
 use self::overflow::Overflow;
 pub use self::overflow::sort_batch;
-use crate::messages::{Call, CheckpointAck, EpochStart, Frame, RpcReply, SurvivorReport};
+use crate::messages::{Call, CheckpointAck, EpochStart, Erasure, Frame, KeyQuery, RpcReply, SurvivorReport};
+
+/// Answers a [`Call::Inspect`], if it can in good time. Blocks.
+pub type Inspector = Box<dyn Fn(usize, &str, &KeyQuery) -> Option<String> + Send + Sync>;
+
+/// Who waits for the reply to a call.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    member: usize,
+    call: u64,
+}
 
 /// One member's end of them.
 pub struct Exchange {
@@ -34,8 +44,11 @@ pub struct Exchange {
     pub control: Arc<EpochControl>,
     /// This member's slates, once they are open.
     pub state: OnceLock<Arc<KeyedState>>,
+    pub inspector: OnceLock<Inspector>,
     /// The posts that wait for a tick. Only the leader has any.
     pub posts: Arc<PostQueues>,
+    /// The erasures that wait for a checkpoint. Only the leader has any.
+    pub erasures: Mutex<Vec<(Erasure, Caller)>>,
     pub overflow: Overflow,
     peers: Vec<UnboundedSender<Frame>>,
     start: UnboundedSender<EpochStart>,
@@ -70,9 +83,21 @@ impl Exchange {
         let (start, acks, survivors) = (start.0, acks.0, survivors.0);
         let overflow =
             Overflow::new(&settings.scratch, &settings.memory, members.routes.groups_of(members.me).len());
-        let (state, posts, calls) = Default::default();
-        let exchange =
-            Self { members, control, state, posts, overflow, peers, start, acks, survivors, calls };
+        let (state, inspector, posts, erasures, calls) = Default::default();
+        let exchange = Self {
+            members,
+            control,
+            state,
+            inspector,
+            posts,
+            erasures,
+            overflow,
+            peers,
+            start,
+            acks,
+            survivors,
+            calls,
+        };
         (Arc::new(exchange), inboxes)
     }
 
@@ -86,6 +111,10 @@ impl Exchange {
         if to == self.members.me { self.deliver(to, frame) } else { drop(self.peers[to].send(frame)) }
     }
 
+    pub fn reply(self: &Arc<Self>, Caller { member, call }: Caller, reply: RpcReply) {
+        self.send(member, Frame::RpcReply(call, reply));
+    }
+
     /// Takes a frame. Frames of one member are taken in the order sent, and each has had its effect before the next.
     pub fn deliver(self: &Arc<Self>, from: usize, frame: Frame) {
         match frame {
@@ -94,7 +123,24 @@ impl Exchange {
             Frame::Start(start) => drop(self.start.send(start)),
             Frame::Message(message) => self.control.signal(Signal::Message(from, message)),
             Frame::Ack(ack) => drop(self.acks.send(ack)),
-            Frame::Published(id) => self.control.status.send_modify(|status| status.published = Some(id)),
+            Frame::Published { id, is_whole } => self.control.status.send_modify(|status| {
+                status.published = Some(id);
+                status.wholly_published = is_whole.then_some(id).or(status.wholly_published);
+            }),
+            Frame::Call(call, Call::Erase(erasure)) => {
+                self.erasures.lock().push((erasure, Caller { member: from, call }));
+                self.control.signal(Signal::Wake);
+            }
+            Frame::Call(call, Call::Inspect(step, key, query)) => {
+                let exchange = self.clone();
+                tokio::task::spawn_blocking(move || {
+                    let answer = exchange.inspector.get().and_then(|inspect| inspect(step, &key, &query));
+                    exchange.reply(
+                        Caller { member: from, call },
+                        answer.map_or(RpcReply::Unable, RpcReply::Json),
+                    );
+                });
+            }
             Frame::Call(call, Call::Post(_)) if self.control.has_ended() => {
                 self.send(from, Frame::RpcReply(call, RpcReply::Post(PostOutcome::Closed)));
             }

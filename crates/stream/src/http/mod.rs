@@ -1,8 +1,9 @@
-//! The routes that every worker serves: reading slates and posting events.
+//! The routes that every worker serves: reading state, posting events and erasing keys.
 
 mod access;
 mod buffer;
 mod error;
+mod keys;
 mod lines;
 mod posts;
 mod reader;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use slatemill_crds::stream::Http;
 use slatemill_memory::Use;
 use slatemill_protocol::Settings;
@@ -42,14 +43,21 @@ pub fn routes(
         .route("/v1/slates/{step}", get(reads::page))
         .route("/v1/slates/{step}/", get(reads::slate))
         .route("/v1/slates/{step}/{*key}", get(reads::slate))
+        .route("/v1/windows/{step}/", get(keys::windows))
+        .route("/v1/windows/{step}/{*key}", get(keys::windows))
+        .route("/v1/items/{step}/", get(keys::items))
+        .route("/v1/items/{step}/{*key}", get(keys::items))
         .route_layer(from_fn_with_state(access(&http.read_token_secret, Http::READ_TOKEN), access::guard));
     let writes = Router::new()
         .route("/v1/sources/{name}", post(posts::post_lines))
+        .route("/v1/slates/{step}/", delete(keys::erase))
+        .route("/v1/slates/{step}/{*key}", delete(keys::erase))
         .route_layer(from_fn_with_state(access(&http.write_token_secret, Http::WRITE_TOKEN), access::guard));
     let memory = settings.memory.clone();
     let buffers = Buffers::new(memory.pool(Use::HttpBodies).clone(), &settings.scratch, buffer::DISK_BYTES);
     let server = ServerState { plan, stores, view, snapshot: Mutex::default(), memory, buffers };
-    let unknown = "the routes are GET /v1/slates/<step>[/<key>] and POST /v1/sources/<name>";
+    let unknown = "the routes are GET /v1/slates/<step>[/<key>], GET /v1/windows/<step>/<key>, GET /v1/items/<step>/<key>, \
+                   DELETE /v1/slates/<step>/<key> and POST /v1/sources/<name>";
     (reads.merge(writes).route("/healthz", get("ok\n")))
         .fallback(async move || HttpError::new(StatusCode::NOT_FOUND, unknown))
         .with_state(Arc::new(server))

@@ -78,6 +78,8 @@ pub async fn post_lines(
         RpcReply::Post(PostOutcome::Busy | PostOutcome::Closed)
         | RpcReply::Unable
         | RpcReply::Stored
+        | RpcReply::Json(_)
+        | RpcReply::Erased(_)
         | RpcReply::Slates(_) => Err(busy()),
     }
 }

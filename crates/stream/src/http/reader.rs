@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::buffer::SMALL_BYTES;
 use super::error::HttpError;
 use super::server::ServerState;
-use crate::exchange::{EpochControl, Exchange};
+use crate::exchange::Exchange;
 use crate::messages::{Call, RpcReply};
 
 /// A page is in memory twice: as slates, and as text.
@@ -51,13 +51,14 @@ pub struct SlateReader<'a> {
 impl<'a> SlateReader<'a> {
     /// Reads live slates if the job is running here, and otherwise the last checkpoint.
     pub async fn open(server: &'a ServerState, step: &'a str) -> Result<Self, HttpError> {
-        let names = || server.plan.updaters().map(|(_, step)| step.name.as_str());
-        let table = names()
-            .position(|name| name == step)
-            .ok_or_else(|| HttpError::unknown("updater", step, names()))?;
-        let exchange = server.view.borrow().exchange.clone();
-        let is_live = |control: &EpochControl| !control.has_ended() && control.status.borrow().flowing;
-        let source = match exchange.filter(|exchange| is_live(&exchange.control)) {
+        let stateful = server.step(step)?;
+        if stateful.window().is_some() {
+            return Err(HttpError::bad_request(format!(
+                "step {step:?} has a slate for each window; read /v1/windows/{step}/<key>"
+            )));
+        }
+        let table = stateful.tables.slates;
+        let source = match server.live_exchange() {
             Some(exchange) => SlateSource::Owners(exchange),
             None => SlateSource::Checkpoint(last_checkpoint(server).await?),
         };

@@ -1,10 +1,10 @@
 //! `GET /v1/slates`: from the owner's memory, or from the last checkpoint while the owner cannot answer.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use axum::extract::rejection::QueryRejection;
 use axum::extract::{self, Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::Value;
@@ -34,39 +34,51 @@ pub struct PageParameters {
 
 #[derive(Deserialize)]
 pub struct SlateName {
-    step: String,
+    pub step: String,
     #[serde(default)]
-    key: String,
+    pub key: String,
 }
 
 pub(super) async fn slate(
     State(server): State<Arc<ServerState>>,
     Path(SlateName { step, key }): Path<SlateName>,
 ) -> Result<Response, HttpError> {
-    answer(&server, &step, &SlateQuery::Key(key)).await
+    answer(&server, &step, &Wanted::One(key)).await
 }
 
 pub(super) async fn page(
     State(server): State<Arc<ServerState>>,
     Path(step): Path<String>,
-    parameters: Result<extract::Query<PageParameters>, QueryRejection>,
+    uri: Uri,
 ) -> Result<Response, HttpError> {
-    let PageParameters { prefix, after, limit } = parameters?.0;
-    let limit = limit.unwrap_or(DEFAULT_LIMIT);
-    if !(1..=MAX_LIMIT).contains(&limit) {
-        return Err(HttpError::bad_request(format!("limit must be from 1 to {MAX_LIMIT}")));
+    let extract::Query(pairs) = extract::Query::<Vec<(String, String)>>::try_from_uri(&uri)?;
+    if !pairs.is_empty() && pairs.iter().all(|(name, _)| name == "key") {
+        return answer(&server, &step, &Wanted::Some(pairs.into_iter().map(|(_, key)| key).collect())).await;
     }
-    answer(&server, &step, &SlateQuery::Page { prefix, after, limit }).await
+    let PageParameters { prefix, after, limit } = extract::Query::try_from_uri(&uri)?.0;
+    answer(&server, &step, &Wanted::Page { prefix, after, limit: page_limit(limit)? }).await
+}
+
+pub(super) fn page_limit(limit: Option<usize>) -> Result<usize, HttpError> {
+    let limit = Some(limit.unwrap_or(DEFAULT_LIMIT)).filter(|limit| (1..=MAX_LIMIT).contains(limit));
+    limit.ok_or_else(|| HttpError::bad_request(format!("limit must be from 1 to {MAX_LIMIT}")))
+}
+
+enum Wanted {
+    One(String),
+    Some(BTreeSet<String>),
+    Page { prefix: String, after: Option<String>, limit: usize },
 }
 
 /// An answer comes from live slates or from one checkpoint, never from both.
-async fn answer(server: &ServerState, step: &str, query: &SlateQuery) -> Result<Response, HttpError> {
+async fn answer(server: &ServerState, step: &str, query: &Wanted) -> Result<Response, HttpError> {
     let mut reader = SlateReader::open(server, step).await?;
     loop {
         let mut body = server.buffers.open();
         let written = match query {
-            SlateQuery::Key(key) => write_slate(&mut reader, step, key, &mut body).await,
-            SlateQuery::Page { prefix, after, limit } => {
+            Wanted::Some(keys) => write_some(&mut reader, keys, &mut body).await,
+            Wanted::One(key) => write_slate(&mut reader, step, key, &mut body).await,
+            Wanted::Page { prefix, after, limit } => {
                 write_page(&mut reader, prefix, after.clone(), *limit, &mut body).await
             }
         };
@@ -89,14 +101,49 @@ async fn write_slate(
     key: &str,
     body: &mut Buffer,
 ) -> Result<(), ReadError> {
+    if append_slate(reader, key, Vec::new(), body).await? {
+        return Ok(body.append("\n".into()).await?);
+    }
+    Err(HttpError::new(StatusCode::NOT_FOUND, format!("step {step:?} has no slate for {key:?}")).into())
+}
+
+/// Writes those of the keys that have slates, as a page.
+async fn write_some(
+    reader: &mut SlateReader<'_>,
+    keys: &BTreeSet<String>,
+    body: &mut Buffer,
+) -> Result<(), ReadError> {
+    body.append(r#"{"slates":["#.into()).await?;
+    let mut separator = "";
+    for key in keys {
+        let label = format!(r#"{separator}{{"key":{},"value":"#, Value::from(key.as_str()));
+        if append_slate(reader, key, label.into(), body).await? {
+            body.append("}".into()).await?;
+            separator = ",";
+        }
+        if body.len() > MAX_PAGE_BYTES {
+            let cause = format!("the slates come to over {} MiB; ask for fewer keys", MAX_PAGE_BYTES >> 20);
+            return Err(HttpError::bad_request(cause).into());
+        }
+    }
+    Ok(body.append("],\"next\":null}\n".into()).await?)
+}
+
+/// Appends `label` and the key's slate, if it has one, and says whether it has.
+async fn append_slate(
+    reader: &mut SlateReader<'_>,
+    key: &str,
+    label: Vec<u8>,
+    body: &mut Buffer,
+) -> Result<bool, ReadError> {
     loop {
         let (mut page, _reserved) = reader.next(&SlateQuery::Key(key.into())).await?;
         if let Some((_, value)) = page.slates.pop() {
-            return Ok(body.append((value + "\n").into()).await?);
+            body.append(label.into()).await?;
+            return Ok(body.append(value.into()).await.map(|()| true)?);
         }
         if page.omitted.is_none() {
-            let cause = format!("step {step:?} has no slate for {key:?}");
-            return Err(HttpError::new(StatusCode::NOT_FOUND, cause).into());
+            return Ok(false);
         }
     }
 }

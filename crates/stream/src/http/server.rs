@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, watch};
 use super::buffer::Buffers;
 use super::error::HttpError;
 use crate::exchange::Exchange;
-use crate::plan::Plan;
+use crate::plan::{Plan, StatefulStep};
 
 #[derive(Clone, Default)]
 pub struct WorkerView {
@@ -36,6 +36,18 @@ pub struct ServerState {
 }
 
 impl ServerState {
+    /// An updater or a join.
+    pub fn step(&self, name: &str) -> Result<&StatefulStep, HttpError> {
+        let names = self.plan.stateful.iter().map(|step| step.name.as_str());
+        self.plan.stateful_named(name).ok_or_else(|| HttpError::unknown("updater", name, names))
+    }
+
+    /// Present while events flow here.
+    pub fn live_exchange(&self) -> Option<Arc<Exchange>> {
+        let exchange = self.view.borrow().exchange.clone();
+        exchange.filter(|exchange| !exchange.control.has_ended() && exchange.control.status.borrow().flowing)
+    }
+
     /// Whether all that a failed epoch has not committed is undone.
     pub fn rolls_back(&self) -> bool {
         self.plan.spec.delivery == Delivery::ExactlyOnce

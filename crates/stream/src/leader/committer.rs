@@ -1,24 +1,33 @@
 //! Takes checkpoints from the members' acks to a commit, and from there to their marker and sink files.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slatemill_connectors::MAX_WARNINGS;
+use slatemill_connectors::{MAX_WARNINGS, SpoolTarget};
+use slatemill_crds::StreamJobSpec;
+use slatemill_crds::stream::FileSink;
+use slatemill_memory::Use;
 use slatemill_ownership::{ClaimableVersion, Claimant};
 use slatemill_protocol::Link;
 use slatemill_protocol::stream::{CheckpointId, Commit, Ending, Epoch, Orders, Request};
 use slatemill_state::{
-    CheckpointHistory, GarbageCollector, Manifest, StateFolder, publish_sink_files, sweep,
+    CheckpointHistory, GarbageCollector, Manifest, RetainedCheckpoint, Retention, StateFolder,
+    publish_sink_files, purge_history, stage_sink_files, sweep,
 };
-use slatemill_store::{Location, Stores};
+use slatemill_store::{Location, Stores, Upload};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::claim::{StateClaim, refuse_if_succeeded};
+use super::dead_letters::erase_dead_letters;
 use super::pending::{PendingCheckpoint, metrics_of};
+use super::rolls::{columns_key, stored_columns, target_of};
+use super::transactions::Transactions;
 use crate::error::{EpochError, Result};
-use crate::exchange::{EpochControl, Exchange, Signal};
-use crate::messages::{CheckpointAck, Frame, IntervalMetrics};
+use crate::exchange::{Caller, EpochControl, Exchange, Signal};
+use crate::messages::{CheckpointAck, Erasure, Frame, IntervalMetrics, RpcReply};
 use crate::plan::Plan;
+use crate::runtime::SpoolStore;
 
 /// A retired checkpoint stays readable for this many checkpoint intervals, within the bounds below.
 const GRACE_INTERVALS: u32 = 12;
@@ -34,6 +43,13 @@ pub struct Committer<L> {
     pub(super) claimant: Claimant,
     pub(super) claim: StateClaim,
     link: L,
+    pub(super) transactions: Transactions<L>,
+    spools: SpoolStore,
+    has_event_time: bool,
+    /// As the spec has them now.
+    file_sinks: Vec<FileSink>,
+    /// The erasures whose stored copies are to go when the epoch has drained.
+    purges: Vec<(Erasure, Caller)>,
     pub(super) exchange: Arc<Exchange>,
     /// The last checkpoint. It is published.
     pub last: Manifest,
@@ -49,13 +65,13 @@ impl<L: Link> Committer<L> {
     /// have.
     pub async fn resume(
         claimant: Claimant,
-        state: StateFolder,
+        (spec, spools): (&StreamJobSpec, SpoolStore),
         link: L,
         exchange: &Arc<Exchange>,
         last: Option<CheckpointId>,
         sinks: &[Location],
     ) -> Result<Self> {
-        let (stores, exchange) = (claimant.stores.clone(), exchange.clone());
+        let (stores, state, exchange) = (claimant.stores.clone(), spools.state.clone(), exchange.clone());
         let (claim, manifest) = loop {
             let vacancy = vacancy(&claimant, &exchange.control, last.is_some()).await?;
             let mut manifest = None;
@@ -68,12 +84,26 @@ impl<L: Link> Committer<L> {
             }
         };
         exchange.control.spawn(claim.clone().answer_probes());
-        let (last, (warnings, alerts, unreported)) = (Manifest::empty(), Default::default());
-        let mut this =
-            Self { stores, state, claimant, claim, link, exchange, last, warnings, alerts, unreported };
+        let mut this = Self {
+            transactions: Transactions::new(spools.clone(), &exchange, link.clone(), spec),
+            has_event_time: spec.implied_event_time().is_some(),
+            file_sinks: spec.sinks.iter().filter_map(|sink| sink.files.clone()).collect(),
+            stores,
+            state,
+            claimant,
+            claim,
+            link,
+            spools,
+            exchange,
+            last: Manifest::empty(),
+            purges: Vec::new(),
+            warnings: Vec::new(),
+            alerts: Vec::new(),
+            unreported: IntervalMetrics::default(),
+        };
         if let Some(manifest) = manifest {
             // Planted fault (stream, skip): a new epoch does not finish publishing the last checkpoint.
-            this.publish(&manifest).await?;
+            this.publish(&manifest, true).await?;
             this.last = manifest;
         }
         Ok(this)
@@ -93,9 +123,9 @@ impl<L: Link> Committer<L> {
         let (collect, published) = unbounded_channel();
         let interval = plan.spec.checkpoint_interval.0;
         let grace = interval.saturating_mul(GRACE_INTERVALS).clamp(GRACE_BOUNDS.0, GRACE_BOUNDS.1);
-        let keep = plan.spec.state.keep as usize;
+        let retention = Retention::of(&plan.spec.state);
         let collector =
-            GarbageCollector { stores: self.stores.clone(), state: self.state.clone(), grace, keep };
+            GarbageCollector { stores: self.stores.clone(), state: self.state.clone(), grace, retention };
         let collecting = collector.run(self.exchange.members.epoch, self.last.clone(), published);
         self.exchange.control.spawn(async move { Ok(collecting.await?) });
         while let Some(pending) = checkpoints.recv().await {
@@ -108,10 +138,13 @@ impl<L: Link> Committer<L> {
             let records = records.map(|ack| self.state.uploads(pending.id, ack.member));
             let uploads = all.iter().flat_map(|ack| &ack.uploads);
             let copies = uploads.filter_map(|upload| self.state.copy_of(pending.id, upload).transpose());
-            let records = records.chain(copies).collect::<Result<_, _>>()?;
+            let mut records: Vec<_> = records.chain(copies).collect::<Result<_, _>>()?;
             self.commit_pending(plan, pending, all).await?;
-            drop(collect.send(((&self.last).into(), records)));
-            self.exchange.control.signal(Signal::Published);
+            for run in self.last.transactions.iter().flat_map(|spool| &spool.runs) {
+                records.push(self.state.own.join(&run.name)?);
+            }
+            drop(collect.send((RetainedCheckpoint::new(&self.last, &self.state), records)));
+            self.exchange.control.signal(Signal::Published(self.last.spools.clone()));
         }
         Ok(())
     }
@@ -124,20 +157,80 @@ impl<L: Link> Committer<L> {
         acks: Vec<CheckpointAck>,
     ) -> Result {
         let on_commit = std::mem::take(&mut pending.sources.on_commit);
+        let erasures = std::mem::take(&mut pending.erasures);
         let (manifest, commit) = pending.assemble(plan, &self.last, acks, &mut self.unreported);
+        if !manifest.transactions.is_empty() {
+            self.transactions.mark_all(plan, self.last.id.number).await?;
+        }
         *self.exchange.control.hot_keys.lock() =
             commit.measures.load.as_ref().map(|load| load.quoted_keys.clone());
         self.commit(manifest, commit).await?;
         on_commit.into_iter().for_each(|callback| callback());
+        for (erasure, caller) in erasures {
+            match erasure.purges {
+                true => self.purges.push((erasure, caller)),
+                false => self.exchange.reply(caller, RpcReply::Erased(self.last.id.number)),
+            }
+        }
         Ok(())
     }
 
     /// Commits a changed copy of a published checkpoint as the next one, before any event flows.
-    pub(super) async fn commit_edited(&mut self, plan: &Plan, changed: Manifest) -> Result {
+    pub(super) async fn commit_edited(&mut self, changed: Manifest, uploads: Vec<Upload>) -> Result {
         let id = CheckpointId { number: changed.id.number + 1, epoch: self.exchange.members.epoch };
-        let (counters, measures) = (changed.counters.clone(), metrics_of(&changed, plan));
+        let (counters, measures) = (changed.counters.clone(), metrics_of(&changed, self.has_event_time));
         let commit = Commit { id, counters, measures, ..Commit::default() };
-        self.commit(Manifest { id, uploads: Vec::new(), ..changed }, commit).await
+        self.commit(Manifest { uploads, ..changed.published_as(id) }, commit).await
+    }
+
+    /// Publishes the rows that an epoch which failed has left to roll, if there are any.
+    pub async fn roll_spools(&mut self) -> Result {
+        if self.last.spools.is_empty() { Ok(()) } else { self.commit_rolled().await }
+    }
+
+    /// Commits the last checkpoint again, with files in place of its spools.
+    pub(super) async fn commit_rolled(&mut self) -> Result {
+        let (mut next, id, spools) = (self.last.clone(), self.next_id(), self.spools.clone());
+        let sinks = self.file_sinks.clone();
+        let rolling = move || {
+            let mut files = Vec::new();
+            for spool in std::mem::take(&mut next.spools) {
+                let SpoolTarget::Files(mut folder) = target_of(&spool)? else { continue };
+                // Rows that fit no one type can be rolled only after an edit.
+                if let Some(edited) = sinks
+                    .iter()
+                    .find(|sink| (&sink.path, sink.format) == (&folder.spec.path, folder.spec.format))
+                {
+                    folder.spec.schema.extend(edited.schema.clone());
+                }
+                let mut columns = stored_columns(&next, &folder)?;
+                columns.fix();
+                for member in BTreeSet::from_iter(spool.runs.iter().map(|run| run.member)) {
+                    let blocks = spools.read(spool.runs.iter().filter(|run| run.member == member), None)?;
+                    files.extend(spools.roll(
+                        (spool.sink, &folder),
+                        (id.number, member),
+                        blocks,
+                        &columns,
+                    )?);
+                }
+                next.columns.insert(columns_key(&folder), serde_json::json!(columns));
+            }
+            Result::<_>::Ok((next, files))
+        };
+        let (next, files) = tokio::task::spawn_blocking(rolling).await??;
+        let memory = self.spools.memory.pool(Use::Uploads);
+        let uploads = stage_sink_files(&self.stores, &self.state, (id, 0), files, memory).await?;
+        self.commit_edited(next, uploads).await
+    }
+
+    /// Makes the sinks ready for an epoch's events.
+    pub async fn prepare_sinks(&mut self, plan: &Plan) -> Result {
+        // No event may come to take the alerts to the user.
+        if !self.last.spools.is_empty() || !self.alerts.is_empty() {
+            self.commit_rolled().await?;
+        }
+        self.transactions.mark_all(plan, self.last.id.number).await
     }
 
     /// The commit point is the coordinator's write of status, which names the manifest. Nothing is published before it.
@@ -149,7 +242,7 @@ impl<L: Link> Committer<L> {
         stored?;
         // Planted fault (stream, swap): sink files are published before the commit.
         self.record_in_status(commit, manifest.id).await?;
-        self.publish(&manifest).await?;
+        self.publish(&manifest, false).await?;
         self.last = manifest;
         Ok(())
     }
@@ -161,19 +254,46 @@ impl<L: Link> Committer<L> {
         if is_accepted { Ok(()) } else { Err(EpochError::OVER) }
     }
 
-    async fn publish(&mut self, manifest: &Manifest) -> Result {
+    async fn publish(&mut self, manifest: &Manifest, may_be_published: bool) -> Result {
         manifest.mark(&self.stores, &self.state).await?;
         self.claim.check().await?;
-        self.warnings = publish_sink_files(&self.stores, &self.state, manifest).await?;
-        self.exchange.broadcast(|_| Frame::Published(manifest.id));
+        self.publish_sinks(manifest, &self.state.clone(), may_be_published).await?;
+        self.exchange
+            .broadcast(|_| Frame::Published { id: manifest.id, is_whole: manifest.spools.is_empty() });
+        Ok(())
+    }
+
+    /// Does to the sinks what a committed checkpoint under `state` calls for.
+    pub(super) async fn publish_sinks(
+        &mut self,
+        manifest: &Manifest,
+        state: &StateFolder,
+        may_be_published: bool,
+    ) -> Result {
+        self.warnings = publish_sink_files(&self.stores, state, manifest).await?;
+        if let Some(rewind) = manifest.rewinds.last().filter(|rewind| rewind.at == manifest.id.number) {
+            rewind.set_aside_files(&self.stores).await?;
+        }
+        self.alerts.extend(self.transactions.send(manifest, state, may_be_published).await?);
         Ok(())
     }
 
     /// Tidies up after an epoch that will commit no more, because there may never be another.
-    pub async fn close(self, plan: &Plan) -> Result {
+    pub async fn close(self, plan: &Plan, ending: &Ending) -> Result {
+        if !self.purges.is_empty() {
+            purge_history(&self.stores, &self.state, self.last.id).await?;
+            let keys = Vec::from_iter(self.purges.iter().map(|(erasure, _)| &*erasure.key));
+            erase_dead_letters(&self.stores, &self.state, &keys).await?;
+            self.purges
+                .iter()
+                .for_each(|(_, caller)| self.exchange.reply(*caller, RpcReply::Erased(self.last.id.number)));
+        }
         let sweeping = async {
-            let keep = plan.spec.state.keep as usize;
-            let kept = CheckpointHistory::load(&self.stores, &self.state, &self.last, keep).await?;
+            // A job that has completed holds no events, and those that it held are to leave nothing in the store.
+            let is_drained = *ending == Ending::Finished && plan.spec.event_time.is_some();
+            let mut retention = Retention::of(&plan.spec.state);
+            retention.newest = if is_drained { 1 } else { retention.newest };
+            let kept = CheckpointHistory::load(&self.stores, &self.state, &self.last, retention).await?;
             sweep(&self.stores, &self.state, &kept, Epoch(self.exchange.members.epoch.0 + 1)).await
         };
         if let Ok(Err(error)) = tokio::time::timeout(CLOSING_SWEEP_TIMEOUT, sweeping).await {

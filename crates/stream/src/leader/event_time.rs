@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rayon::prelude::*;
-use slatemill_connectors::Backlog;
+use slatemill_protocol::stream::InputProgress;
 use slatemill_state::{Manifest, Watermarks};
 
 use super::sources::SourceSet;
 use crate::error::Result;
-use crate::messages::{Release, TickPiece};
+use crate::messages::{Release, StepRelease, TickPiece};
 use crate::plan::Plan;
-use crate::progress::{Now, WatermarkInput, WatermarkTracker, release_limits};
+use crate::progress::{Now, ReleaseOrder, Scopes, WatermarkInput, WatermarkTracker, release_limit};
 
 /// How long a checkpoint waits for the updaters to take what the watermark has let through. So a post that has been
 /// answered has normally had its effect on the events before it.
@@ -24,15 +24,13 @@ const OUTAGE_MILLIS: i64 = 1000;
 #[derive(Default)]
 pub struct EventTimeDriver {
     pub tracker: WatermarkTracker,
-    upstream: Vec<Vec<usize>>,
-    /// Whether all the sources that it goes by have ended.
-    has_ended: bool,
+    orders: Vec<ReleaseOrder>,
     /// Whether the updaters have anything to take.
     pub is_releasing: bool,
     /// Since when there has been something to release, and no barrier.
     releasing_since: Option<Duration>,
-    /// The watermark when it last called for a checkpoint.
-    recorded: Option<i64>,
+    /// The watermarks when they last called for a checkpoint.
+    recorded: Vec<Option<i64>>,
     /// When the leader began to wait, by the wall clock.
     waiting_since: Option<i64>,
     /// When it last looked at its inputs.
@@ -45,13 +43,20 @@ pub struct EventTimeDriver {
 impl EventTimeDriver {
     pub fn new(plan: &Plan, last: &Manifest) -> Option<Self> {
         let spec = plan.spec.event_time?;
-        let watermarks = resumed(plan, last);
+        let tracker = WatermarkTracker::new(&spec, resumed(plan, last), Scopes::new(plan));
         Some(Self {
-            recorded: watermarks.watermark,
-            tracker: WatermarkTracker::new(&spec, watermarks),
-            upstream: plan.upstream(),
+            recorded: tracker.marks().into(),
+            tracker,
+            orders: ReleaseOrder::all(plan),
             ..Self::default()
         })
+    }
+
+    /// What each source's lines are judged by. A command with no time gets it as its own, and so takes the least.
+    pub fn source_watermarks(&self, plan: &Plan) -> Vec<Option<i64>> {
+        let bounds =
+            plan.spec.sources.iter().enumerate().map(|(index, spec)| (self.tracker.of_source(index), spec));
+        bounds.map(|((least, greatest), spec)| if spec.watermark { greatest } else { least }).collect()
     }
 
     /// Tells each piece where lateness begins. For that the leader reads every line's time itself: what is late depends
@@ -120,29 +125,47 @@ impl EventTimeDriver {
         }
         let since_asked = now.elapsed.saturating_sub(asked).as_millis() as i64;
         self.tracker.advance(inputs, Now { elapsed: asked, wall: now.wall - since_asked });
-        self.has_ended = counted().next().is_some() && counted().all(|input| input.backlog == Backlog::Ended);
 
         // The clock alone changes nothing that could be lost, so it only keeps status fresh while anything waits on it.
-        let watermark = self.tracker.watermarks.watermark;
-        let is_news = match self.tracker.clock_lag() {
-            Some(lag) => has_pending && watermark > self.recorded.map(|time| time.saturating_add(lag)),
-            None => watermark > self.recorded,
-        };
-        self.recorded = if is_news { watermark } else { self.recorded };
+        let mut marks = self.tracker.marks().iter().zip(&self.recorded).enumerate();
+        let is_news = marks.any(|(scope, (watermark, recorded))| match self.tracker.clock_lag(scope) {
+            Some(lag) => has_pending && *watermark > recorded.map(|time| time.saturating_add(lag)),
+            None => watermark > recorded,
+        });
+        if is_news {
+            self.recorded = self.tracker.marks().into();
+        }
         is_news
     }
 
-    /// What the updaters may take, if anything. Once the sources have ended, that is all that they have.
+    /// What the steps may take, if anything. Once a step's sources have ended, that is all that it has.
     pub fn release(&mut self, pending: &[Option<i64>], now: Duration) -> Option<Release> {
-        let Watermarks { watermark, greatest, .. } = self.tracker.watermarks;
-        let until = if self.has_ended { Some(i64::MAX) } else { watermark };
-        let limits = until
-            .map(|until| release_limits(&self.upstream, pending, until))
-            .filter(|all| all.iter().any(Option::is_some));
-        self.is_releasing = limits.is_some();
-        self.releasing_since = limits.as_ref().map(|_| self.releasing_since.unwrap_or(now));
-        let end = self.has_ended.then(|| watermark.max(greatest).unwrap_or(i64::MIN));
-        limits.map(|limits| Release { limits, end })
+        let release = Vec::from_iter((0..self.orders.len()).filter_map(|step| {
+            let end = self.tracker.end(step);
+            let (watermark, has_ended) = (end.or(self.tracker.marks()[step])?, end.is_some());
+            let limit =
+                release_limit(&self.orders, pending, step, if has_ended { i64::MAX } else { watermark })?;
+            Some(StepRelease { step, limit, watermark, has_ended })
+        }));
+        self.is_releasing = !release.is_empty();
+        self.releasing_since = self.is_releasing.then(|| self.releasing_since.unwrap_or(now));
+        self.is_releasing.then_some(release)
+    }
+
+    /// How far each input that counts has come, and for each input, the latest time that it has given.
+    pub fn describe(
+        &self,
+        inputs: &[WatermarkInput],
+        now: Duration,
+    ) -> (Vec<InputProgress>, Vec<Option<i64>>) {
+        let described = inputs.iter().map(|input| (input, self.tracker.describe(input, now)));
+        let counted = described.clone().filter(|(input, _)| input.counts);
+        let progress = counted.map(|(input, (_, watermark, is_awaited))| InputProgress {
+            name: input.name.clone(),
+            watermark,
+            is_awaited,
+        });
+        (progress.collect(), described.map(|(_, (latest, ..))| latest).collect())
     }
 
     /// Whether a checkpoint that is due may be taken now.
@@ -168,22 +191,30 @@ fn resumed(plan: &Plan, last: &Manifest) -> Watermarks {
     };
     let mut watermarks = last.watermarks.clone();
     watermarks.latest.retain(|input, _| source(input).is_some());
+    watermarks.greatest.retain(|input, _| source(input).is_some());
     watermarks.live.retain(|input| source(input).is_some());
     watermarks.mapped.retain(|input, _| source(input).is_some_and(|source| plan.sources[source].is_mapped));
-    let times = watermarks.latest.values_mut().chain(&mut watermarks.watermark);
+    let times = watermarks
+        .latest
+        .values_mut()
+        .chain(watermarks.scopes.values_mut().chain([&mut watermarks.watermark]).flatten());
     times.for_each(|time| *time = last.clock.wall.min(*time));
     watermarks
 }
 
 #[cfg(test)]
 mod tests {
+    use slatemill_connectors::Backlog;
+
     use super::*;
 
     #[test]
     fn a_stop_during_a_tick_is_not_idleness() {
         let spec =
             serde_json::from_value(serde_json::json!({"maxDelay": "0s", "idleTimeout": "5s"})).unwrap();
-        let tracker = WatermarkTracker::new(&spec, Watermarks::default());
+        let mut scopes = Scopes::default();
+        scopes.add("step", vec![0]);
+        let tracker = WatermarkTracker::new(&spec, Watermarks::default(), scopes);
         let mut driver = EventTimeDriver { tracker, ..EventTimeDriver::default() };
         let at = |seconds| Now { elapsed: Duration::from_secs(seconds), wall: 1 << 40 };
         let inputs =
@@ -191,6 +222,7 @@ mod tests {
                 driver.tracker.admit(name, None, Some(latest), at(0));
                 WatermarkInput {
                     name: name.into(),
+                    source: 0,
                     backlog,
                     counts: true,
                     floor: None,

@@ -20,6 +20,7 @@ pub struct InitialSlates {
     pub plan: Arc<Plan>,
     pub stores: Stores,
     pub control: Arc<EpochControl>,
+    /// Its place among the stateful steps.
     pub step: usize,
     pub folder: Location,
 }
@@ -28,9 +29,8 @@ impl InitialSlates {
     /// Writes the slates as the run `name`. Blocks.
     pub fn store(&self, name: String, scratch: &Path, now: i64) -> Result<Layout> {
         let Self { plan, stores, folder, .. } = self;
-        let (step, shown) =
-            (plan.tables().swap_remove(plan.table(self.step)), folder.display_from(&plan.root));
-        let subject = format!("the initialSlates of step {:?}", plan.spec.steps[self.step].name);
+        let (step, shown) = (plan.tables[self.step].clone(), folder.display_from(&plan.root));
+        let subject = format!("the initialSlates of step {:?}", step.name);
         let invalid = |cause: &dyn std::fmt::Display| EpochError::job(format!("{subject}: {cause}"));
         let unfit = |error| match error {
             Error::Invalid { .. } => invalid(&error),

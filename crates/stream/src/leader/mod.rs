@@ -6,13 +6,18 @@
 mod claim;
 mod committer;
 mod compatibility;
+mod dead_letters;
 mod deletion;
 mod event_time;
+mod history;
 mod initial_slates;
 mod pending;
 mod restored_sinks;
+mod rolls;
 mod sources;
 mod startup;
+mod tables;
+mod transactions;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,22 +26,27 @@ use slatemill_connectors::Lines;
 use slatemill_crds::stream::Delivery;
 use slatemill_memory::Use;
 use slatemill_protocol::stream::{CheckpointId, Ending};
-use slatemill_state::{JobClock, KeyedState, Manifest};
+use slatemill_state::{JobClock, KeyedState, Manifest, Replays, Spool};
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::watch;
 
 pub use self::committer::Committer;
+pub use self::dead_letters::ReplayQueue;
 pub use self::deletion::clean_up;
 use self::event_time::EventTimeDriver;
 pub use self::pending::PendingCheckpoint;
+pub use self::rolls::RollSchedule;
 use self::sources::{OVERHEAD_BYTES, SourceSet};
 pub use self::startup::prepare_checkpoint;
+use self::tables::watch_tables;
 use crate::error::{EpochError, Result};
 use crate::exchange::Exchange;
 use crate::messages::{
-    Barrier, Frame, Message, Release, RoundStats, SourceProgress, SourceUpdate, Tick, TickPiece,
+    Barrier, Frame, LEADER, Message, Release, RoundStats, SourceProgress, SourceUpdate, TableVersion, Tick,
+    TickPiece,
 };
 use crate::plan::Plan;
-use crate::progress::{Now, Pacer, WatermarkInput, assign_pieces};
+use crate::progress::{Now, Pacer, WatermarkInput, WatermarkTracker, assign_pieces};
 use crate::runtime::RuntimeContext;
 
 pub struct Leader {
@@ -45,6 +55,11 @@ pub struct Leader {
     state: Arc<KeyedState>,
     checkpoints: UnboundedSender<PendingCheckpoint>,
     sources: SourceSet,
+    rolls: RollSchedule,
+    tables: watch::Receiver<Vec<TableVersion>>,
+    replay: ReplayQueue,
+    /// As they are once that is through.
+    replays: Replays,
     pacer: Pacer,
     event_time: Option<EventTimeDriver>,
     /// The number of the next checkpoint.
@@ -58,6 +73,8 @@ pub struct Leader {
     opened: Option<(usize, Instant)>,
     /// When the last source ended. The timers that were due by then still go off.
     ended_at: Option<i64>,
+    /// Whether held events or windows may have gone since the last final barrier, and still take room in the store.
+    has_released: bool,
 }
 
 /// What the engine should do after the leader has had its say.
@@ -69,22 +86,31 @@ pub enum LeaderStep {
 }
 
 impl Leader {
-    pub fn new(
+    pub async fn new(
         runtime: &RuntimeContext,
         last: &Manifest,
+        tables: Vec<TableVersion>,
         checkpoints: UnboundedSender<PendingCheckpoint>,
     ) -> Result<Self> {
         let RuntimeContext { plan, exchange, state, memory, .. } = runtime;
         let threads = exchange.members.threads.iter().sum::<u32>() as usize;
         let mut pacer = Pacer::new(plan.spec.checkpoint_interval.0, threads, memory.share(Use::Rounds) / 2);
         // What an edit has dropped is gone with the next checkpoint, even if no event comes.
-        if !plan.dropped_tables(&last.layout).is_empty() {
+        let (replay, replays) = ReplayQueue::open(plan, &runtime.stores, last).await?;
+        if !plan.dropped_tables(&last.layout).is_empty() || replays != last.replays {
             pacer.mark_changed();
         }
+        let event_time = EventTimeDriver::new(plan, last);
+        let watermarks = event_time.as_ref().map(|event_time| event_time.source_watermarks(plan));
         Ok(Self {
-            sources: SourceSet::open(runtime, last)?,
+            sources: SourceSet::open(runtime, last, &watermarks.unwrap_or_default())?,
+            rolls: RollSchedule::new(plan, last)?,
+            tables: watch_tables(runtime, tables),
+            replay,
+            replays,
             pacer,
-            event_time: EventTimeDriver::new(plan, last),
+            event_time,
+            has_released: false,
             plan: plan.clone(),
             exchange: exchange.clone(),
             state: state.clone(),
@@ -98,7 +124,7 @@ impl Leader {
         })
     }
 
-    pub fn end_tick(&mut self, stats: RoundStats) {
+    pub fn end_tick(&mut self, stats: RoundStats) -> Result {
         if let Some((bytes, opened)) = self.opened {
             self.pacer.end_tick(bytes, opened.elapsed(), &stats);
         }
@@ -108,9 +134,11 @@ impl Leader {
             event_time.tracker.admit_mapped(&stats.mapped, now);
         }
         self.pending = stats.pending;
+        stats.columns.iter().try_for_each(|(sink, columns)| self.rolls.widen(*sink, columns))
     }
 
-    pub fn published(&mut self) {
+    pub fn published(&mut self, spools: Vec<Spool>) {
+        self.rolls.published(spools);
         self.pacer.published();
         self.event_time.iter_mut().for_each(EventTimeDriver::published);
     }
@@ -119,12 +147,18 @@ impl Leader {
     pub fn advance(&mut self) -> Result<LeaderStep> {
         // The first tick is empty. It shows that every member is ready, and tells of their timers.
         if self.opened.is_none() {
-            return self.open_tick(Vec::new(), false, None);
+            return self.open_tick(Vec::new(), Tick::default());
+        }
+        if let Some(replayed) = self.replay.take(self.pacer.budget())? {
+            return self.open_tick(Vec::new(), Tick { replayed, ..Tick::default() });
         }
         if let Some(lines) = self.sources.take_unfinished(self.pacer.budget()) {
-            return self.open_tick(vec![lines], false, None);
+            return self.open_tick(vec![lines], Tick::default());
         }
-        if !self.sources.draining && self.exchange.control.status.borrow().draining {
+        let purges = self.exchange.erasures.lock().iter().map(|(erasure, _)| erasure.purges).max();
+        self.pacer.demand.is_awaited |= purges.is_some() || self.tables.borrow().has_changed();
+        if !self.sources.draining && (self.exchange.control.status.borrow().draining || purges == Some(true))
+        {
             self.sources.draining = true;
             self.exchange.posts.close();
             // Running time that no checkpoint records would be lived again, and expired slates with it.
@@ -134,6 +168,10 @@ impl Leader {
         }
         let (now, inputs) = (self.sources.started.elapsed(), self.inputs());
         let release = self.release(&inputs);
+        self.has_released |= release.is_some();
+        if self.rolls.next().is_some_and(|time| time <= self.clock().wall || self.closing().is_some()) {
+            self.pacer.demand.is_awaited = true;
+        }
         let is_due = self.pacer.checkpoint_at(self.closing().is_some()).is_some_and(|time| time <= now);
         let allows = |event_time: &mut EventTimeDriver| event_time.allows_checkpoint(now);
         if is_due && (release.is_none() || self.event_time.as_mut().is_none_or(allows)) {
@@ -142,7 +180,7 @@ impl Leader {
         // No input is taken while there is anything to release, which is the back-pressure under `eventTime`.
         if release.is_some() {
             self.pacer.mark_changed();
-            return self.open_tick(Vec::new(), false, release);
+            return self.open_tick(Vec::new(), Tick { release, ..Tick::default() });
         }
         let mut wake = Vec::new();
         if !self.pacer.is_paused() {
@@ -156,7 +194,7 @@ impl Leader {
             let timer = self.next_by_wall_clock().filter(|_| !self.sources.draining);
             let due = timer.is_some_and(|time| time <= wall);
             if due || !input.is_empty() {
-                return self.open_tick(input, due, None);
+                return self.open_tick(input, Tick { timers: due, ..Tick::default() });
             }
             if self.inputs() != inputs {
                 return Ok(LeaderStep::Go);
@@ -166,6 +204,13 @@ impl Leader {
         }
         wake.extend(self.event_time.as_mut().map(|event_time| now + event_time.wait(self.wall)));
         let closing = self.closing();
+        if (self.has_released && closing == Some(Ending::Finished))
+            || (closing.is_some() && self.rolls.next().is_some())
+        {
+            self.pacer.mark_changed();
+        }
+        let roll_in = self.rolls.next().map(|time| time.saturating_sub(self.wall)).filter(|wait| *wait > 0);
+        wake.extend(roll_in.map(|wait| now + Duration::from_millis(wait.min(60_000) as u64)));
         wake.extend(self.pacer.checkpoint_at(closing.is_some()));
         Ok(match closing {
             Some(ending) if self.pacer.is_clean() => LeaderStep::End(ending),
@@ -216,27 +261,27 @@ impl Leader {
 
     fn progress(&self) -> SourceProgress {
         let tracker = self.event_time.as_ref().map(|event_time| &event_time.tracker);
-        let watermarks = tracker.map(|tracker| tracker.watermarks.clone()).unwrap_or_default();
+        let watermarks = tracker.map(WatermarkTracker::snapshot).unwrap_or_default();
         SourceProgress { positions: self.sources.positions(), lines: self.lines, watermarks }
     }
 
-    fn open_tick(
-        &mut self,
-        input: Vec<(usize, Lines)>,
-        timers: bool,
-        release: Option<Release>,
-    ) -> Result<LeaderStep> {
-        let bytes = input.iter().map(|(_, lines)| lines.text.len() + OVERHEAD_BYTES).sum();
+    /// `work` says what the tick does beside taking `input`.
+    fn open_tick(&mut self, input: Vec<(usize, Lines)>, mut work: Tick) -> Result<LeaderStep> {
+        let replayed = std::mem::take(&mut work.replayed);
+        let bytes =
+            replayed.len() + input.iter().map(|(_, lines)| lines.text.len() + OVERHEAD_BYTES).sum::<usize>();
         self.opened = Some((bytes, Instant::now()));
         let (clock, before) = (self.clock(), self.lines);
         self.lines += input.iter().map(|(_, lines)| lines.count).sum::<u64>();
         let mut pieces = assign_pieces(input, &self.exchange.members.threads, before);
-        let mut tick = Tick { clock, timers, release, ..Tick::default() };
+        let watermark =
+            self.event_time.as_ref().and_then(|event_time| event_time.tracker.watermarks.watermark);
+        let mut tick = Tick { clock, watermark, ..work };
         if let Some(event_time) = self.event_time.as_mut().filter(|_| !pieces.is_empty()) {
             let now = Now { elapsed: self.sources.started.elapsed(), wall: clock.wall };
             event_time.stamp(&self.plan, &mut self.sources, &mut pieces, now)?;
-            (tick.watermark, tick.mapped) =
-                (event_time.tracker.watermarks.watermark, event_time.tracker.watermarks.mapped.clone());
+            (tick.source_watermarks, tick.mapped) =
+                (event_time.source_watermarks(&self.plan), event_time.tracker.watermarks.mapped.clone());
         }
         let entries = std::mem::take(&mut *self.state.journal.lock());
         if self.plan.spec.delivery == Delivery::AtMostOnce {
@@ -248,7 +293,8 @@ impl Leader {
                 text: if piece.member == member { piece.text.clone() } else { Default::default() },
                 ..piece.clone()
             };
-            let tick = Tick { pieces: pieces.iter().map(share).collect(), ..tick.clone() };
+            let replayed = if member == LEADER { replayed.clone() } else { String::new() };
+            let tick = Tick { pieces: pieces.iter().map(share).collect(), replayed, ..tick.clone() };
             Frame::Message(Message::Tick(tick))
         });
         Ok(LeaderStep::Go)
@@ -257,14 +303,47 @@ impl Leader {
     fn begin_checkpoint(&mut self, now: Duration) -> Result<LeaderStep> {
         let is_releasing = self.event_time.as_ref().is_some_and(|event_time| event_time.is_releasing);
         let (clock, is_last) = (self.clock(), self.closing().is_some());
-        let barrier = Barrier { number: self.number, clock, is_last, is_releasing };
+        let is_final = self.closing() == Some(Ending::Finished);
+        self.has_released &= !is_final;
+        // A purge waits for the last barrier, after which nothing can store the key again.
+        let erasures = Vec::from_iter(
+            self.exchange.erasures.lock().extract_if(.., |(erasure, _)| is_last || !erasure.purges),
+        );
+        let rolls = self.rolls.take_due(clock.wall, is_last);
+        let (rolled, erased) = (
+            rolls.iter().map(|roll| roll.sink).collect(),
+            erasures.iter().map(|(erasure, _)| erasure.clone()),
+        );
+        let barrier = Barrier {
+            number: self.number,
+            clock,
+            is_last,
+            is_final,
+            is_releasing,
+            rolls,
+            erasures: erased.collect(),
+            tables: Some(self.tables.borrow_and_update())
+                .filter(|all| all.has_changed())
+                .map(|all| all.clone()),
+        };
         self.event_time.iter_mut().for_each(EventTimeDriver::begin_checkpoint);
         let (span, progress) = (Some(self.pacer.begin_checkpoint(now)), self.progress());
         let id = CheckpointId { number: self.number, epoch: self.exchange.members.epoch };
-        let mut pending = PendingCheckpoint { id, clock, span, progress, ..Default::default() };
+        let mut pending =
+            PendingCheckpoint { id, clock, span, progress, rolled, erasures, ..Default::default() };
+        (pending.columns, pending.replays) = (Some(self.rolls.all_columns()), Some(self.replays.clone()));
         self.sources.report(&mut pending.sources);
+        let (inputs, now) = (self.sources.inputs(), Now { elapsed: now, wall: clock.wall });
+        let latest;
+        (pending.inputs, latest) = self
+            .event_time
+            .as_ref()
+            .map(|event_time| event_time.describe(&inputs, now.elapsed))
+            .unwrap_or_default();
+        let lag = |(index, input)| self.sources.lag(input, latest.get(index).copied().flatten(), now);
+        pending.lag = inputs.iter().enumerate().map(lag).max().unwrap_or_default();
         self.checkpoints.send(pending).map_err(|_| EpochError::OVER)?;
-        self.exchange.broadcast(|_| Frame::Message(Message::Barrier(barrier)));
+        self.exchange.broadcast(|_| Frame::Message(Message::Barrier(barrier.clone())));
         self.number += 1;
         Ok(LeaderStep::Go)
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use slatemill_connectors::{
-    Ledger, Lines, PostQueues, ReadRequest, ReaderContext, SourceReader, SourceReport, SplitStatus, TimeOrder,
+    Backlog, Ledger, Lines, PostQueues, ReadRequest, ReaderContext, SourceReader, SourceReport, SplitStatus,
+    TimeOrder,
 };
 use slatemill_memory::Use;
 use slatemill_state::{
@@ -14,7 +15,7 @@ use slatemill_state::{
 use crate::error::{EpochError, Result};
 use crate::messages::TickPiece;
 use crate::plan::{Plan, millis};
-use crate::progress::{Pacer, RateLimit, WatermarkInput};
+use crate::progress::{Now, Pacer, RateLimit, WatermarkInput};
 use crate::runtime::RuntimeContext;
 
 /// What a file or a post costs of a tick's budget beyond its bytes. It bounds the pieces in a tick.
@@ -41,6 +42,8 @@ pub struct SourceSet {
 struct OpenSource {
     reader: Box<dyn SourceReader>,
     limit: Option<RateLimit>,
+    /// When it last had nothing to give.
+    caught_up: Duration,
 }
 
 /// A source's table. Ledgers are in shard 0, and so in the leader's first group.
@@ -74,8 +77,8 @@ impl Ledger for StateLedger {
 }
 
 impl SourceSet {
-    /// Opens every source where the checkpoint `last` left it.
-    pub fn open(runtime: &RuntimeContext, last: &Manifest) -> Result<Self> {
+    /// Opens every source where the checkpoint `last` left it, with its watermark under `eventTime`.
+    pub fn open(runtime: &RuntimeContext, last: &Manifest, watermarks: &[Option<i64>]) -> Result<Self> {
         let RuntimeContext { plan, exchange, memory, .. } = runtime;
         let reading_ahead = plan.sources.iter().filter(|source| !source.kind.is_pushed).count();
         let mut sources = Vec::new();
@@ -86,14 +89,18 @@ impl SourceSet {
                 position: field.and_then(|field| last.positions.get(field, &spec.name)).cloned(),
                 ledger: Arc::new(StateLedger { state: runtime.state.clone(), table: plan.ledger(index) }),
                 lines_taken: last.lines,
-                time_order: time_order(plan, index, last.watermarks.watermark),
+                time_order: time_order(plan, index, watermarks.get(index).copied().flatten()),
                 epoch: exchange.control.clone(),
                 stores: runtime.stores.clone(),
                 posts: exchange.posts.clone(),
                 read_ahead_bytes: memory.share(Use::Sources) / reading_ahead.max(1),
                 shared_memory: memory.pool(Use::Sources).clone(),
             })?;
-            sources.push(OpenSource { reader, limit: spec.max_rate.map(RateLimit::new) });
+            sources.push(OpenSource {
+                reader,
+                limit: spec.max_rate.map(RateLimit::new),
+                caught_up: Duration::ZERO,
+            });
         }
         let (plan, posts, started) = (plan.clone(), exchange.posts.clone(), Instant::now());
         posts.open(plan.spec.sources.iter().map(|source| source.max_rate), memory.share(Use::QueuedPosts));
@@ -130,7 +137,7 @@ impl SourceSet {
         let mut order = Vec::from_iter((self.turn..self.sources.len()).chain(0..self.turn));
         order.sort_by_key(|index| !self.plan.sources[*index].kind.is_pushed);
         for index in order {
-            let (OpenSource { reader, limit }, is_pushed) =
+            let (OpenSource { reader, limit, caught_up }, is_pushed) =
                 (&mut self.sources[index], self.plan.sources[index].kind.is_pushed);
             let waits = || must_wait(&self.plan.spec.sources[index].name) && !reader.blocks_others();
             if !is_pushed && (self.draining || waits()) {
@@ -145,7 +152,11 @@ impl SourceSet {
                 let request = ReadRequest { bytes: room, lines: allowance - taken, checkpoint: number };
                 let mut lines = match reader.poll(request, &mut pacer.demand).map_err(EpochError::from) {
                     Ok(Some(lines)) => lines,
-                    Ok(None) => break,
+                    Ok(None) => {
+                        let has_backlog = reader.splits().iter().any(|split| split.backlog == Backlog::Some);
+                        *caught_up = if has_backlog { *caught_up } else { now };
+                        break;
+                    }
                     Err(error) if input.is_empty() => return Err(error),
                     Err(error) => {
                         self.failure = Some(error);
@@ -184,10 +195,24 @@ impl SourceSet {
         for (index, (source, spec)) in self.sources.iter().zip(&self.plan.spec.sources).enumerate() {
             for SplitStatus { origin, backlog, floor, has_other_files } in source.reader.splits() {
                 let name = self.plan.input_name(index, origin.as_deref().unwrap_or_default());
-                all.push(WatermarkInput { name, backlog, counts: spec.watermark, floor, has_other_files });
+                all.push(WatermarkInput {
+                    name,
+                    source: index,
+                    backlog,
+                    counts: spec.watermark,
+                    floor,
+                    has_other_files,
+                });
             }
         }
         all
+    }
+
+    /// How far behind an input is, given the `latest` time that it has given under `eventTime`.
+    pub fn lag(&self, input: &WatermarkInput, latest: Option<i64>, now: Now) -> Duration {
+        let age = latest.map(|time| Duration::from_millis(now.wall.saturating_sub(time).max(0) as u64));
+        let behind = age.unwrap_or(now.elapsed.saturating_sub(self.sources[input.source].caught_up));
+        if input.backlog == Backlog::Some { behind } else { Duration::ZERO }
     }
 
     /// As [`SourceReader::observe_time`].

@@ -1,36 +1,41 @@
 //! Makes the checkpoint that an epoch starts from: the job's own, or another's, with all that the spec adds to it.
 
-use std::collections::HashSet;
-use std::io;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream};
-use slatemill_functions::Functions;
+use slatemill_connectors::SpoolTarget;
 use slatemill_ownership::Claimant;
 use slatemill_protocol::Link;
-use slatemill_state::{Layout, Manifest, Provenance, SourcePositions, StateFolder, publish_sink_files};
-use slatemill_store::{Error, Location, Object, Stores};
+use slatemill_state::{
+    Layout, Manifest, Provenance, SlateSnapshot, SourcePositions, Spool, StateFolder, StepRecord,
+    copy_objects,
+};
+use slatemill_store::{Object, Stores};
 
 use super::committer::Committer;
 use super::compatibility::check_compatible;
+use super::history::{rewind, update_savepoints};
 use super::initial_slates::InitialSlates;
 use super::restored_sinks::{refuse_later_results, refuse_shared_sinks};
+use super::rolls::target_of;
+use super::tables::list_tables;
 use crate::error::{EpochError, Result};
+use crate::messages::TableVersion;
 use crate::plan::Plan;
-use crate::runtime::StepFunction;
+use crate::runtime::{Assets, StepFunction};
 
-const COPIES_AT_ONCE: usize = 4;
-
+/// Gives the versions of the tables that the epoch starts with.
+///
 /// A job that halts here with no checkpoint gives `state.path` back, for its earlier owner may want to go on.
 pub async fn prepare_checkpoint(
     committer: &mut Committer<impl Link>,
     plan: &Arc<Plan>,
-    functions: &Arc<Functions>,
+    assets: &Arc<Assets>,
     scratch: &Path,
-) -> Result {
-    let prepared = apply_spec(committer, plan, functions, scratch).await;
+) -> Result<Vec<TableVersion>> {
+    let prepared = apply_spec(committer, plan, assets, scratch).await;
     if prepared.as_ref().is_err_and(EpochError::halts_job) && committer.last.id.number == 0 {
         committer.claim.release().await?;
     }
@@ -40,20 +45,31 @@ pub async fn prepare_checkpoint(
 async fn apply_spec(
     committer: &mut Committer<impl Link>,
     plan: &Arc<Plan>,
-    functions: &Arc<Functions>,
+    assets: &Arc<Assets>,
     scratch: &Path,
-) -> Result {
+) -> Result<Vec<TableVersion>> {
     let restore_from = plan.restore_from.as_ref().map(|origin| origin.name(&plan.root));
     if committer.last.id.number == 0 {
         inherit(committer, plan, restore_from.as_deref()).await?;
     } else {
         let provenance = &committer.last.provenance;
         provenance.check(restore_from.as_deref(), &plan.state.path).map_err(EpochError::job)?;
-        check_compatible(&committer.last, plan)?;
     }
-    committer.last.shards = plan.spec.shards;
+    if committer.last.id.number == 0 {
+        committer.last.shards = plan.spec.shards;
+        committer.last.clock.wall = jiff::Timestamp::now().as_millisecond();
+    } else {
+        // What an edit asks to be saved is the state from before it, even if it also rewinds.
+        update_savepoints(committer, plan).await?;
+    }
+    rewind(committer, plan).await?;
+    check_compatible(&committer.last, plan)?;
     if committer.last.provenance == Provenance::Unknown && restore_from.is_none() {
         committer.last.provenance = Provenance::Empty;
+    }
+    if committer.last.steps.is_empty() {
+        committer.last.steps =
+            count_timers(&committer.stores, &committer.state, &committer.last.layout).await?;
     }
     let mut next = committer.last.clone();
     if let Some(name) = restore_from.filter(|_| next.provenance == Provenance::Unknown) {
@@ -68,16 +84,23 @@ async fn apply_spec(
     // Those of a dropped source stay until events have flowed, as its other state does.
     find_start_positions(plan, &mut next.positions).await?;
     seed(committer, plan, scratch, &mut next).await?;
+    let (tables, cancel) =
+        (list_tables(plan, &committer.stores).await?, committer.exchange.control.cancel.clone());
+    let (own, planned, pinned, stop) = (assets.clone(), plan.clone(), next.code.take(), cancel.clone());
+    next.code = tokio::task::spawn_blocking(move || own.code.pin(&planned, pinned.as_ref(), &stop)).await??;
     // An edit that cannot run must leave no mark on the state, or it could not simply be taken back.
     if next != committer.last || !plan.dropped_tables(&next.layout).is_empty() {
-        let (plan, functions, cancel) =
-            (plan.clone(), functions.clone(), committer.exchange.control.cancel.clone());
+        let functions = assets.functions(plan, next.code.clone(), tables.clone(), cancel.clone()).await?;
+        let plan = plan.clone();
         let trying = move || {
             plan.spec.steps.iter().try_for_each(|step| StepFunction::check_loads(step, &functions, &cancel))
         };
         tokio::task::spawn_blocking(trying).await??;
     }
-    if next == committer.last { Ok(()) } else { committer.commit_edited(plan, next).await }
+    if next != committer.last {
+        committer.commit_edited(next, Vec::new()).await?;
+    }
+    update_savepoints(committer, plan).await.map(|()| tables)
 }
 
 /// A job with no checkpoint of its own takes over the newest under its path, or else the one in `restoreFrom`.
@@ -123,21 +146,28 @@ async fn adopt(
     // A state that was copied or restored elsewhere may name sinks that this job cannot, or must not, write to.
     let writable = || plan.folders().map(|(_, folder)| folder).chain([&earlier.path, &plan.root]);
     found.uploads.retain(|upload| writable().any(|folder| folder.contains(&upload.location)));
-    committer.warnings = publish_sink_files(&committer.stores, earlier, &found).await?;
+    found
+        .rewinds
+        .iter_mut()
+        .for_each(|rewind| rewind.folders.retain(|sink| writable().any(|folder| folder.contains(sink))));
+    if earlier.path != plan.state.path {
+        // What that job has left to publish is its own affair, unless this one writes to the same place.
+        let topics = || plan.spec.sinks.iter().flat_map(|sink| &sink.kafka);
+        found.transactions.retain(|spool| matches!(target_of(spool), Ok(SpoolTarget::Kafka(to)) if topics().any(|own| own.at == to.at)));
+        let is_own = |spool: &Spool| matches!(target_of(spool), Ok(SpoolTarget::Files(files)) if plan.sink_folders().contains(&files.folder));
+        found.spools.retain(is_own);
+    }
+    found.spools.retain(|spool| matches!(target_of(spool), Ok(SpoolTarget::Files(files)) if writable().any(|folder| folder.contains(&files.folder))));
+    committer.publish_sinks(&found, earlier, true).await?;
     check_compatible(&found, plan)?;
-    // A job that is running soon deletes its small runs, so those come first. An epoch that was too late for one has
-    // still copied the large ones, which last.
+    // An epoch that was too late for a small run has still copied the large ones, which last.
     let copied = committer.stores.list(&committer.state.own).await?;
     let copied: HashSet<_> = copied.iter().map(|object| (object.location.name(), object.size)).collect();
-    let mut runs = Vec::from_iter(found.layout.objects().filter(|run| !copied.contains(run)));
-    runs.sort_by_key(|(_, size)| *size);
-    let mut copies = Vec::new();
-    for (name, size) in runs {
-        let from = Object::unpinned(earlier.own.join(name)?, size);
-        copies.push(copy(committer.stores.clone(), from, committer.state.own.join(name)?));
-    }
-    stream::iter(copies).buffer_unordered(COPIES_AT_ONCE).try_collect::<()>().await?;
-    committer.commit_edited(plan, Manifest { incarnation: found.incarnation + 1, ..found }).await
+    let copy =
+        |(name, size)| Ok((Object::unpinned(earlier.own.join(name)?, size), committer.state.own.join(name)?));
+    let copies = found.objects().filter(|run| !copied.contains(run)).map(copy).collect::<Result<_>>()?;
+    copy_objects(&committer.stores, copies).await?;
+    committer.commit_edited(Manifest { incarnation: found.incarnation + 1, ..found }, Vec::new()).await
 }
 
 /// Adds the `initialSlates` of each step that has no state, and has not had them before.
@@ -147,8 +177,8 @@ async fn seed(
     scratch: &Path,
     next: &mut Manifest,
 ) -> Result {
-    for (index, step) in plan.updaters() {
-        let Some(folder) = plan.seeds[index].clone() else { continue };
+    for (index, step) in plan.stateful.iter().enumerate() {
+        let Some(folder) = plan.seeds[step.step].clone() else { continue };
         // One that has slates is marked too, or it would be seeded once they had all gone.
         if !next.seeded.insert(step.name.clone()) || next.layout.holds(&step.name) {
             continue;
@@ -168,6 +198,20 @@ async fn seed(
     Ok(())
 }
 
+/// Manifests before version 3 do not say how many timers a step has.
+async fn count_timers(
+    stores: &Stores,
+    state: &StateFolder,
+    layout: &Layout,
+) -> Result<BTreeMap<String, StepRecord>> {
+    let slates = SlateSnapshot::open(stores, &state.own, layout).await?;
+    let steps = Vec::from_iter(layout.steps().filter(|name| !name.starts_with('$')).map(String::from));
+    let record = move |name: String| {
+        Ok((name.clone(), StepRecord { timers: slates.count_timers(&name)?, ..Default::default() }))
+    };
+    tokio::task::spawn_blocking(move || steps.into_iter().map(record).collect()).await?
+}
+
 /// Asks all sources at once where they start.
 async fn find_start_positions(plan: &Plan, positions: &mut SourcePositions) -> Result {
     let mut asked = Vec::new();
@@ -183,15 +227,4 @@ async fn find_start_positions(plan: &Plan, positions: &mut SourcePositions) -> R
         positions.set(field, source, position);
     }
     Ok(())
-}
-
-async fn copy(stores: Stores, from: Object, to: Location) -> Result<(), Error> {
-    tokio::task::spawn_blocking(move || {
-        let mut writer = stores.writer(&to)?;
-        let mut reader =
-            io::BufReader::with_capacity(1 << 20, stores.open(&from)?.stream(0..from.size, 8 << 20));
-        io::copy(&mut reader, &mut writer).map_err(|error| Error::from_io(&from.location, error))?;
-        writer.finish().map(drop)
-    })
-    .await?
 }

@@ -31,8 +31,8 @@ pub struct RecoveryPoint {
     pub unfinished: u64,
     /// What the sources' ledgers gained before the last barrier, and since. All before that is committed.
     pub entries: [Vec<LedgerEntry>; 2],
-    /// Timers and held events up to this time may have gone off.
-    pub spent: Option<i64>,
+    /// For each stateful step, the time up to which its timers and held events may have gone off.
+    pub spent: Vec<Option<i64>>,
 }
 
 /// What a survivor tells the next epoch's leader.

@@ -1,7 +1,7 @@
 //! What a checkpoint is made of, on its way to the manifest.
 
 use serde::{Deserialize, Serialize};
-use slatemill_state::{Layout, SourcePositions, Watermarks};
+use slatemill_state::{Layout, SourcePositions, SpoolRun, Watermarks};
 use slatemill_store::Upload;
 
 use super::metrics::IntervalMetrics;
@@ -20,6 +20,8 @@ pub struct CheckpointAck {
     pub member: usize,
     pub layout: Layout,
     pub uploads: Vec<Upload>,
+    /// By sink.
+    pub spooled: Vec<(usize, SpoolRun)>,
     /// What it has counted since the checkpoint before.
     pub metrics: IntervalMetrics,
 }

@@ -10,6 +10,8 @@ use crate::error::{EpochError, Result};
 const HEADER_BYTES: usize = 26;
 /// The hops share their number with the timing, which has the bits above these.
 const HOP_BITS: u32 = 14;
+/// A bit of the stream's number, which says that a [`Lateness`] follows the header.
+const IS_LATE: u16 = 1 << 15;
 
 /// The number of an event's first cause among all the lines that the job has taken. Updaters take each
 /// round's events in this order.
@@ -19,6 +21,8 @@ pub struct LinePosition(pub u64);
 impl LinePosition {
     /// Timers go off before the tick's lines.
     pub const TIMER: Self = Self(0);
+    /// Dead letters that are replayed come after the lines of their time.
+    pub const REPLAYED: Self = Self(1 << 62);
 }
 
 /// What the engine knows of an event, and its function does not.
@@ -28,6 +32,29 @@ pub struct EventTag {
     /// How many steps on a cycle it and its ancestors have entered.
     pub hops: u16,
     pub timing: Timing,
+    pub lateness: Lateness,
+}
+
+/// Under `eventTime`, how late an event or its cause was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lateness {
+    /// Windows that end by this time are closed to it. It follows from the event's own input and not from the watermark,
+    /// so that the same events miss the same windows in a backlog as live.
+    pub closed: i64,
+    /// Whether it is among the `lateEvents` already.
+    pub is_counted: bool,
+}
+
+impl Lateness {
+    pub const NONE: Self = Self { closed: i64::MIN, is_counted: false };
+
+    pub fn write(self, out: &mut Vec<u8>) {
+        out.extend(self.closed.to_le_bytes().into_iter().chain([self.is_counted.into()]));
+    }
+
+    pub fn read(bytes: &mut &[u8]) -> Option<Self> {
+        Some(Self { closed: bytes.try_get_i64_le().ok()?, is_counted: bytes.try_get_u8().ok()? == 1 })
+    }
 }
 
 /// Under `eventTime`, what is known of a time that a map has set, on the event's way to its first updater.
@@ -43,7 +70,7 @@ pub enum Timing {
 
 impl EventTag {
     pub const fn new(position: LinePosition) -> Self {
-        Self { position, hops: 0, timing: Timing::Checked }
+        Self { position, hops: 0, timing: Timing::Checked, lateness: Lateness::NONE }
     }
 
     pub fn checked(self) -> Self {
@@ -64,18 +91,24 @@ impl<'a> EventRecord<'a> {
     /// Takes the first record of `bytes`, unless they are cut short.
     #[inline]
     pub fn read(bytes: &mut &'a [u8]) -> Option<Self> {
-        let (header, rest) = bytes.split_first_chunk::<HEADER_BYTES>()?;
+        let (header, mut rest) = bytes.split_first_chunk::<HEADER_BYTES>()?;
         let mut header = &header[..];
         let (time, position, value_bytes) = (header.get_i64_le(), header.get_u64_le(), header.get_u32_le());
         let (key_bytes, hops, stream) = (header.get_u16_le(), header.get_u16_le(), header.get_u16_le());
+        let lateness = if stream & IS_LATE == 0 { Lateness::NONE } else { Lateness::read(&mut rest)? };
         let (key, rest) = rest.split_at_checked(key_bytes.into())?;
         let (value, rest) = rest.split_at_checked(value_bytes as usize)?;
         *bytes = rest;
         let timing = [Timing::Checked, Timing::Mapped, Timing::Late, Timing::TooFarAhead]
             [usize::from(hops >> HOP_BITS)];
         Some(Self {
-            tag: EventTag { position: LinePosition(position), hops: hops % (1 << HOP_BITS), timing },
-            stream: StreamId(stream),
+            tag: EventTag {
+                position: LinePosition(position),
+                hops: hops % (1 << HOP_BITS),
+                timing,
+                lateness,
+            },
+            stream: StreamId(stream & !IS_LATE),
             time,
             key,
             value,
@@ -111,9 +144,13 @@ pub fn write_record(out: &mut Vec<u8>, tag: EventTag, stream: StreamId, event: &
     header[16..20].copy_from_slice(&(value.len() as u32).to_le_bytes());
     header[20..22].copy_from_slice(&(key.len() as u16).to_le_bytes());
     header[22..24].copy_from_slice(&(tag.hops | (tag.timing as u16) << HOP_BITS).to_le_bytes());
-    header[24..].copy_from_slice(&stream.0.to_le_bytes());
+    let (is_late, start) = (tag.lateness != Lateness::NONE, out.len());
+    header[24..].copy_from_slice(&(stream.0 | if is_late { IS_LATE } else { 0 }).to_le_bytes());
     out.extend_from_slice(&header);
+    if is_late {
+        tag.lateness.write(out);
+    }
     out.extend_from_slice(key);
     out.extend_from_slice(value);
-    HEADER_BYTES + key.len() + value.len()
+    out.len() - start
 }

@@ -9,14 +9,15 @@ use bytes::{Buf, BufMut, Bytes};
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use slatemill_connectors::{Post, PostOutcome};
+use slatemill_formats::LearnedColumns;
 use slatemill_protocol::stream::CheckpointId;
-use slatemill_state::{JobClock, Layout, SlatePage, SlateQuery};
+use slatemill_state::{CodePin, JobClock, Layout, SlatePage, SlateQuery};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::at_most_once::SurvivorReport;
 use super::checkpoint::CheckpointAck;
 use super::event::EventRecord;
-use super::tick::{EventBatch, Message, Round};
+use super::tick::{Erasure, EventBatch, Message, Round, TableVersion};
 
 const MAX_FRAME_BYTES: u64 = 1 << 30;
 /// More room than this is made only as bytes arrive.
@@ -33,8 +34,12 @@ pub enum Frame {
     Message(Message),
     /// A member's share of the checkpoint in flight is in the store.
     Ack(CheckpointAck),
-    /// A checkpoint is committed, and its marker and sink files are in place.
-    Published(CheckpointId),
+    /// A checkpoint is committed, and its marker and sink files are in place. It is whole unless it has rows that a sink
+    /// has yet to roll.
+    Published {
+        id: CheckpointId,
+        is_whole: bool,
+    },
     /// The answer has the same number.
     Call(u64, Call),
     RpcReply(u64, RpcReply),
@@ -46,19 +51,38 @@ pub struct EpochStart {
     pub number: u64,
     pub layout: Layout,
     pub clock: JobClock,
+    /// For each stateful step, the time up to which it may have emitted windows or pairs.
+    pub closed: Vec<Option<i64>>,
+    /// For each sink.
+    pub columns: Vec<LearnedColumns>,
+    pub code: Option<CodePin>,
+    pub tables: Vec<TableVersion>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Call {
     /// Reads slates of the updater with this index, up to so many bytes.
     Read(usize, SlateQuery, usize),
+    /// Reads more than the slate of one key of the stateful step with this index.
+    Inspect(usize, String, KeyQuery),
     Post(Post),
+    Erase(Erasure),
     /// Events that belong to the round with this number, and did not fit in the memory for it.
     Overflow(u64, Vec<EventBatch>),
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum KeyQuery {
+    Windows,
+    Items { after: Option<serde_json::Value>, limit: usize },
+}
+
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RpcReply {
+    /// The answer to a [`KeyQuery`].
+    Json(String),
+    /// An erasure is done, as of the checkpoint with this number.
+    Erased(u64),
     /// Keys and their JSON.
     Slates(SlatePage<String>),
     /// The member cannot serve the call in this epoch, and has done nothing.

@@ -23,11 +23,29 @@ const SHOWN_KEY_BYTES: usize = 128;
 pub struct IntervalMetrics {
     pub counters: Counters,
     pub streams: BTreeMap<String, u64>,
-    /// How many more events each updater holds.
-    pub held: BTreeMap<String, i64>,
+    pub state: BTreeMap<String, StateChange>,
     pub steps: BTreeMap<String, StepLoad>,
     /// The time spent on rounds, as opposed to waiting for them.
     pub busy: Duration,
+}
+
+/// What has become of a stateful step's state.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct StateChange {
+    /// How many more events it holds, and how many more timers it has.
+    pub held: i64,
+    pub timers: i64,
+    /// The time up to which it has emitted windows or pairs.
+    pub closed: Option<i64>,
+    /// What it now takes in the store.
+    pub bytes: u64,
+}
+
+impl StateChange {
+    pub fn merge(&mut self, other: Self) {
+        (self.held, self.timers) = (self.held + other.held, self.timers + other.timers);
+        (self.closed, self.bytes) = (self.closed.max(other.closed), self.bytes + other.bytes);
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,9 +61,13 @@ impl IntervalMetrics {
     pub fn merge(&mut self, other: Self) {
         self.count(other.counters);
         other.streams.into_iter().for_each(|(name, events)| *self.streams.entry(name).or_default() += events);
-        other.held.into_iter().for_each(|(name, growth)| *self.held.entry(name).or_default() += growth);
+        other.state.into_iter().for_each(|(name, change)| self.state_of(&name).merge(change));
         other.steps.into_iter().for_each(|(name, load)| self.steps.entry(name).or_default().merge(load));
         self.busy += other.busy;
+    }
+
+    pub fn state_of(&mut self, step: &str) -> &mut StateChange {
+        self.state.entry(step.into()).or_default()
     }
 
     pub fn count(&mut self, counters: impl IntoIterator<Item = (String, i64)>) {

@@ -12,9 +12,12 @@ mod tick;
 pub use self::at_most_once::{RecoveryPoint, SourceUpdate, SurvivorReport};
 pub use self::checkpoint::{CheckpointAck, SourceProgress};
 pub use self::event::{
-    EventRecord, EventTag, LinePosition, Timing, each_record, malformed_events, write_record,
+    EventRecord, EventTag, Lateness, LinePosition, Timing, each_record, malformed_events, write_record,
 };
-pub use self::frame::{Call, EpochStart, Frame, RpcReply, decode_frames};
+pub use self::frame::{Call, EpochStart, Frame, KeyQuery, RpcReply, decode_frames};
 pub use self::mapped::{MappedTime, OWN_TIME};
-pub use self::metrics::{IntervalMetrics, StepLoad};
-pub use self::tick::{Barrier, EventBatch, LEADER, Message, Release, Round, RoundStats, Tick, TickPiece};
+pub use self::metrics::{IntervalMetrics, StateChange, StepLoad};
+pub use self::tick::{
+    Barrier, Erasure, EventBatch, LEADER, Message, Release, Roll, Round, RoundStats, StepRelease,
+    TableVersion, Tick, TickPiece,
+};

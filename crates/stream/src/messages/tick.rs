@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use slatemill_state::{JobClock, MappedTimes};
+use slatemill_formats::LearnedColumns;
+use slatemill_state::{JobClock, MappedTimes, SpoolRun};
+use slatemill_store::Object;
 
 use super::at_most_once::SourceUpdate;
 use super::event::LinePosition;
@@ -27,9 +29,13 @@ pub struct Tick {
     pub timers: bool,
     /// Under `eventTime`, what may leave the reorder buffers.
     pub release: Option<Release>,
-    /// Under `eventTime`, where the watermark and the times that maps set stood before the tick's lines.
+    /// Under `eventTime`, the least of all steps' watermarks.
     pub watermark: Option<i64>,
+    /// For each source, the watermark that its lines are judged by, and the times that maps had set before them.
+    pub source_watermarks: Vec<Option<i64>>,
     pub mapped: MappedTimes,
+    /// Dead letters that are given to the job again, as lines. Only the leader has them.
+    pub replayed: String,
     /// Present under `atMostOnce`.
     pub sources: Option<Box<SourceUpdate>>,
     /// All of the tick's lines in order, so that any member can say where an event came from. Only the receiver's own
@@ -37,12 +43,18 @@ pub struct Tick {
     pub pieces: Vec<TickPiece>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Release {
-    /// For each updater that has anything to take, the time up to which it may.
-    pub limits: Vec<Option<i64>>,
-    /// Once every source has ended, the latest time that they gave.
-    pub end: Option<i64>,
+/// It has an entry for each stateful step that has anything to take.
+pub type Release = Vec<StepRelease>;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StepRelease {
+    /// Its place among the stateful steps.
+    pub step: usize,
+    /// The time up to which it may take events and fire timers.
+    pub limit: i64,
+    /// Its own. Once its sources have ended, the latest time that they gave.
+    pub watermark: i64,
+    pub has_ended: bool,
 }
 
 /// Consecutive lines of one source, for one member to parse and map.
@@ -54,7 +66,7 @@ pub struct TickPiece {
     pub position: LinePosition,
     /// The file or post, and the first line's number in it.
     pub origin: (Arc<str>, u64),
-    /// The time before which the first line is late, if lines can be late by their own times.
+    /// The time before which the first line is late by its own input, if lines can be late by their own times.
     pub late_before: Option<i64>,
     #[serde(skip)]
     pub text: Bytes,
@@ -86,7 +98,7 @@ pub struct EventBatch {
 }
 
 /// A member's state as it sends a round.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RoundStats {
     /// How many bytes of events it sent in this round, to anyone.
     pub sent: u64,
@@ -96,14 +108,43 @@ pub struct RoundStats {
     pub pending: Vec<Option<i64>>,
     /// What maps have made of its pieces, in a tick's first round.
     pub mapped: Vec<MappedTime>,
+    /// The sinks whose rows have shown new columns.
+    pub columns: Vec<(usize, LearnedColumns)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Barrier {
     pub number: u64,
     pub clock: JobClock,
-    /// Whether the epoch is to end with it.
+    /// Whether the epoch is to end with it, and whether the job is complete then.
     pub is_last: bool,
+    pub is_final: bool,
     /// Whether the updaters have yet to take some of what the watermark has let through.
     pub is_releasing: bool,
+    /// The file sinks that publish what they have gathered.
+    pub rolls: Vec<Roll>,
+    pub erasures: Vec<Erasure>,
+    /// The job's tables from here on, if any has changed.
+    pub tables: Option<Vec<TableVersion>>,
+}
+
+/// The files of a table.
+pub type TableVersion = Vec<Object>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Roll {
+    pub sink: usize,
+    /// What earlier checkpoints have stored for it, oldest first.
+    pub runs: Vec<SpoolRun>,
+    pub columns: LearnedColumns,
+}
+
+/// A request to delete all that some steps keep for a key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Erasure {
+    /// By their places among the stateful steps.
+    pub steps: Vec<usize>,
+    pub key: String,
+    /// Whether every stored copy is to go too.
+    pub purges: bool,
 }

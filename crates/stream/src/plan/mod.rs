@@ -1,25 +1,33 @@
 //! A job's spec with its names, paths and fields resolved.
 
 mod parser;
+mod step;
 mod time;
+mod window;
 
 use std::sync::Arc;
 
-use slatemill_connectors::{FolderSink, Sink, Source, SourceKind, SpecContext, build_sink, build_source};
-use slatemill_crds::stream::{Graph, Step, StreamId, Subscriber};
+use slatemill_connectors::{
+    FolderSink, Sink, Source, SourceKind, SpecContext, SpoolTarget, build_sink, build_source,
+};
+use slatemill_crds::stream::{Graph, Step, StreamId, StreamTable, Subscriber};
 use slatemill_crds::{Job, StreamJob, StreamJobSpec};
+use slatemill_formats::partition_folder;
 use slatemill_state::{Layout, RestorePoint, StateFolder, TableSpec};
 use slatemill_store::Location;
 
 pub use self::parser::{
-    EventParser, MAX_KEY_BYTES, NOT_TEXT, ParsedEvent, TOO_FAR_AHEAD, millis, within_limit,
+    EventParser, MAX_KEY_BYTES, NOT_TEXT, ParsedEvent, TOO_FAR_AHEAD, millis, unfit_key, within_limit,
 };
+pub use self::step::{
+    ENTRY_TABLE, HELD_TABLE, PARKED_TABLE, Selector, StatefulStep, StepKind, StepTables, WINDOW_TABLE,
+    WindowAssigner, WindowPlan, aggregation_of,
+};
+pub use self::window::WindowGrid;
 use crate::error::{EpochError, Result};
 
-/// Held events are stored under a name that no step can have.
-pub const HELD_TABLE: &str = "$held/";
-
 pub struct Plan {
+    /// With the `eventTime` that it implies.
     pub spec: StreamJobSpec,
     pub graph: Graph,
     pub root: Location,
@@ -27,7 +35,16 @@ pub struct Plan {
     pub restore_from: Option<RestorePoint>,
     /// For each step, the folder of its `initialSlates`.
     pub seeds: Vec<Option<Location>>,
+    /// The archive of `code`, and for each of the spec's `tables`, its paths.
+    pub code: Option<Location>,
+    pub table_paths: Vec<Vec<String>>,
     pub sources: Vec<SourcePlan>,
+    /// For each step.
+    pub selectors: Vec<Option<Selector>>,
+    /// The updaters and joins, in the spec's order.
+    pub stateful: Vec<StatefulStep>,
+    /// Everything that keeps slates: those of the stateful steps, each source's ledger, and the steps' further tables.
+    pub tables: Vec<TableSpec>,
     /// Those of the spec, and lastly that of the dead letters.
     pub sinks: Vec<Arc<dyn Sink>>,
 }
@@ -45,8 +62,8 @@ impl Plan {
         if let Some(problem) = job.problems().first() {
             return Err(EpochError::job(problem));
         }
-        let (spec, graph) =
-            (&job.spec, job.spec.graph().map_err(|_| EpochError::job("the graph is not valid"))?);
+        let spec = &StreamJobSpec { event_time: job.spec.implied_event_time(), ..job.spec.clone() };
+        let graph = spec.graph().map_err(|_| EpochError::job("the graph is not valid"))?;
         let (state, root) = (Self::state_folder(job, root)?, Location::parse(root)?);
         let context = SpecContext { job, root: &root };
         let mut sinks: Vec<_> =
@@ -57,12 +74,26 @@ impl Plan {
         for (source, streams) in spec.sources.iter().zip(&graph.sources) {
             let (kind, connector) = build_source(source, &context)?;
             let readers = &graph.stream(streams.outputs[0]).readers;
-            let feeds_updater = readers.iter().any(|reader| matches!(reader, Subscriber::Updater(_)));
+            let needs_key = |reader: &Subscriber| matches!(reader, Subscriber::Updater(step) if spec.steps[*step].key.is_none());
+            let feeds_updater = readers.iter().any(needs_key);
             let max_ahead = spec.event_time.map(|spec| spec.max_ahead);
             let parser = EventParser::new(source, kind.has_records, feeds_updater, max_ahead)
                 .map_err(|error| EpochError::job(format!("source {:?}: {error}", source.name)))?;
-            for folder in sinks.iter().filter_map(|sink| sink.folder()) {
-                if connector.would_read(&folder.join(&state.sink_file(0, 0, 0))?) {
+            for (sink, folder) in sinks.iter().filter_map(|sink| Some((sink, sink.folder()?))) {
+                let file = match sink.spool_target() {
+                    Some(SpoolTarget::Files(files)) => {
+                        let partition = String::from_iter(
+                            files
+                                .spec
+                                .partition_by
+                                .iter()
+                                .map(|name| partition_folder(name, Some("0")) + "/"),
+                        );
+                        partition + &state.rolled_file(0, 0, (0, 0), &files.extension())
+                    }
+                    _ => state.sink_file(0, 0, 0),
+                };
+                if connector.would_read(&folder.join(&file)?) {
                     let cause =
                         format!("source {:?} would read what the job writes to {folder}", source.name);
                     return Err(EpochError::job(format!("{cause}; give them separate folders")));
@@ -75,9 +106,33 @@ impl Plan {
         }
         let seed = |step: &Step| step.initial_slates.as_ref().map(|path| context.resolve(path)).transpose();
         let seeds = spec.steps.iter().map(seed).collect::<Result<_, _>>()?;
+        let code = spec.common.code.as_ref().map(|code| context.resolve(&code.path)).transpose()?;
+        let paths = |table: &StreamTable| table.files.paths.iter().map(|path| context.expand(path)).collect();
+        let table_paths = spec.tables.iter().map(paths).collect::<Result<_, slatemill_store::Error>>()?;
         let restore_point = |path: &String| RestorePoint::new(&root, &context.expand(path)?);
         let restore_from = spec.state.restore_from.as_ref().map(restore_point).transpose()?;
-        Ok(Self { spec: spec.clone(), graph, root, state, restore_from, seeds, sources, sinks })
+        let selectors =
+            spec.steps.iter().map(Selector::new).collect::<Result<_, _>>().map_err(EpochError::job)?;
+        let ledgers = sources.iter().zip(&spec.sources).map(|(SourcePlan { kind, .. }, source)| TableSpec {
+            name: format!("{}{}", kind.ledger_prefix, source.name),
+            ttl: kind.ledger_ttl,
+        });
+        let ((stateful, tables), spec) = (StatefulStep::all(spec, &graph, ledgers.collect()), spec.clone());
+        Ok(Self {
+            spec,
+            graph,
+            root,
+            state,
+            restore_from,
+            seeds,
+            code,
+            table_paths,
+            sources,
+            selectors,
+            stateful,
+            tables,
+            sinks,
+        })
     }
 
     /// Needs nothing of the spec but `state.path`, so that a job with a broken graph can still publish.
@@ -101,39 +156,23 @@ impl Plan {
         self.sinks.len() - 1
     }
 
-    /// Everything that keeps slates: the updaters, each source's ledger, and under `eventTime` each updater's held events.
-    pub fn tables(&self) -> Vec<TableSpec> {
-        let table = |prefix: &str, name: &str, ttl| TableSpec { name: format!("{prefix}{name}"), ttl };
-        let updaters = self.updaters().map(|(_, step)| table("", &step.name, step.ttl.map(|ttl| ttl.0)));
-        let sources = self.sources.iter().map(|source| source.kind).zip(&self.spec.sources);
-        let ledgers = sources.map(|(kind, source)| table(kind.ledger_prefix, &source.name, kind.ledger_ttl));
-        let holding = self.updaters().filter(|_| self.spec.event_time.is_some());
-        updaters.chain(ledgers).chain(holding.map(|(_, step)| table(HELD_TABLE, &step.name, None))).collect()
-    }
-
     /// The tables that `layout` has and the job does not.
     pub fn dropped_tables<'a>(&self, layout: &'a Layout) -> Vec<&'a str> {
-        let tables = self.tables();
-        layout.steps().filter(|stored| tables.iter().all(|table| table.name != *stored)).collect()
+        layout.steps().filter(|stored| self.tables.iter().all(|table| table.name != *stored)).collect()
     }
 
-    pub fn updaters(&self) -> impl Iterator<Item = (usize, &Step)> {
-        self.spec.steps.iter().enumerate().filter(|(_, step)| step.update.is_some())
+    /// The step at this place in the spec, if it is an updater or a join.
+    pub fn stateful_at(&self, step: usize) -> Option<&StatefulStep> {
+        self.stateful.binary_search_by_key(&step, |stateful| stateful.step).ok().map(|at| &self.stateful[at])
     }
 
-    /// The index in [`Self::tables`] of an updater.
-    pub fn table(&self, step: usize) -> usize {
-        self.updaters().take_while(|(index, _)| *index < step).count()
+    pub fn stateful_named(&self, name: &str) -> Option<&StatefulStep> {
+        self.stateful.iter().find(|stateful| stateful.name == name)
     }
 
     /// The index in [`Self::tables`] of a source's ledger.
     pub fn ledger(&self, source: usize) -> usize {
-        self.updaters().count() + source
-    }
-
-    /// The index in [`Self::tables`] of an updater's held events, if it holds any.
-    pub fn held_table(&self, step: usize) -> Option<usize> {
-        self.spec.event_time.map(|_| self.ledger(self.spec.sources.len()) + self.table(step))
+        self.stateful.len() + source
     }
 
     /// What the watermark knows lines of this source and origin by.
@@ -145,17 +184,6 @@ impl Plan {
             name.clone()
         }
     }
-
-    /// For each updater, the others whose events can lead to it, less those that it leads back to.
-    pub fn upstream(&self) -> Vec<Vec<usize>> {
-        let after = |(step, _)| (step, self.graph.steps_after(&self.graph.steps[step..=step]));
-        let updaters = Vec::from_iter(self.updaters().map(after));
-        let before = |(step, own): &(usize, Vec<bool>)| {
-            let leads_here = |table: &usize| updaters[*table].1[*step] && !own[updaters[*table].0];
-            (0..updaters.len()).filter(leads_here).collect()
-        };
-        updaters.iter().map(before).collect()
-    }
 }
 
 /// Whether the events of `streams` pass a map that may set their times, on their way to an updater. No built-in sets one.
@@ -164,8 +192,7 @@ fn may_set_times(spec: &StreamJobSpec, graph: &Graph, streams: &[StreamId]) -> b
         Subscriber::Map(step) if !graph.steps[step].on_cycle => {
             let is_custom = spec.steps[step].map.as_ref().is_some_and(|map| map.builtin.is_none());
             let after = graph.steps_after(&graph.steps[step..=step]);
-            is_custom
-                && spec.steps.iter().zip(after).any(|(later, is_after)| is_after && later.update.is_some())
+            is_custom && spec.steps.iter().zip(after).any(|(later, is_after)| is_after && later.is_stateful())
                 || may_set_times(spec, graph, &graph.steps[step].outputs)
         }
         _ => false,

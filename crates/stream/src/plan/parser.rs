@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use slatemill_connectors::{KeyedRecord, RecordValue, push_string, split_lines};
 use slatemill_crds::Duration;
-use slatemill_crds::stream::{SourceFormat, SourceSpec};
+use slatemill_crds::stream::SourceSpec;
+use slatemill_formats::JsonLines;
 use slatemill_sdk::stream::{Field, Json, replace_lone_surrogates};
 
 use super::time::TimeReader;
@@ -13,7 +14,9 @@ use super::time::TimeReader;
 pub const MAX_KEY_BYTES: usize = 8 << 10;
 
 pub struct EventParser {
-    format: SourceFormat,
+    is_text: bool,
+    /// Whether its lines are [`JsonLines`].
+    is_decoded: bool,
     key: Option<Field>,
     time: Option<Field>,
     time_reader: TimeReader,
@@ -47,7 +50,8 @@ impl EventParser {
         let (key, time) = (field(&source.key)?, field(&source.time)?);
         let (format, zone) = source.time_syntax().map_err(|problem| problem.to_string())?;
         let time_reader = TimeReader { format, zone };
-        Ok(Self { format: source.format, key, time, time_reader, max_ahead, records, feeds_updater })
+        let (is_text, is_decoded) = (source.format.is_text(), source.file_input().is_some());
+        Ok(Self { is_text, is_decoded, key, time, time_reader, max_ahead, records, feeds_updater })
     }
 
     /// Whether its events have times of their own, as opposed to that of their arrival.
@@ -72,7 +76,7 @@ impl EventParser {
         copy: &'a mut Vec<u8>,
         mut each: impl FnMut(u32, ParsedLine<'a>),
     ) {
-        if self.format == SourceFormat::Text && !self.records {
+        if self.is_text && !self.records {
             quote(text, copy);
             for (index, (line, value)) in (0..).zip(split_lines(text).zip(split_lines(copy))) {
                 let parsed = ParsedEvent { key: "".into(), value: Json::trusted(value), time: None };
@@ -85,7 +89,9 @@ impl EventParser {
             return self.parse_records(text, latest, each);
         }
         for (index, line) in (0..).zip(split_lines(text)) {
-            if !line.trim_ascii_start().is_empty() {
+            if let Some(unparsed) = self.is_decoded.then(|| JsonLines::unparsed(line)).flatten() {
+                each(index, Err(unparsed));
+            } else if !line.trim_ascii_start().is_empty() {
                 each(index, self.json(line, latest).map_err(|cause| (line, cause)));
             }
         }
@@ -117,20 +123,18 @@ impl EventParser {
 
     /// A record's own key and timestamp stand in for fields that the source does not name.
     fn parse_records<'a>(&self, text: &'a [u8], latest: i64, mut each: impl FnMut(u32, ParsedLine<'a>)) {
-        for (index, record) in
-            (0..).zip(split_lines(text)).filter_map(|(i, line)| Some((i, KeyedRecord::decode(line)?)))
-        {
-            let (value, parsed) = match record.value {
-                RecordValue::Json(json) => (json, self.json(json, latest)),
-                RecordValue::NotText(bytes) => (bytes, Err(NOT_TEXT.into())),
+        for (index, line) in (0..).zip(split_lines(text)) {
+            let Some(record) = KeyedRecord::decode(line) else { continue };
+            let parsed = match record.value {
+                RecordValue::Json(json) => self.json(json, latest),
+                RecordValue::NotText(_) => Err(NOT_TEXT.into()),
+                RecordValue::NotAvro(_) => Err(NOT_AVRO.into()),
                 // A tombstone speaks of its record's key, which such a source does not go by.
                 RecordValue::Null if self.key.is_some() => continue,
-                RecordValue::Null => {
-                    (Json::NULL.as_bytes(), Ok(ParsedEvent { key: "".into(), value: Json::NULL, time: None }))
-                }
+                RecordValue::Null => Ok(ParsedEvent { key: "".into(), value: Json::NULL, time: None }),
             };
             let parsed = parsed.and_then(|parsed| self.complete(parsed, record, latest));
-            each(index, parsed.map_err(|cause| (value, cause)));
+            each(index, parsed.map_err(|cause| (line, cause)));
         }
     }
 
@@ -165,10 +169,12 @@ pub fn within_limit(key: Cow<str>) -> Result<Cow<str>, String> {
 }
 
 pub const NOT_TEXT: &str = "it is not UTF-8 text";
+const NOT_AVRO: &str =
+    "it is not Avro with the id of a schema that the registry has, or it holds a number that JSON lacks";
 pub const TOO_FAR_AHEAD: &str = "its time is further past the clock than eventTime.maxAhead allows";
 
 #[cold]
-fn unfit_key(field: &Field, found: Option<Json>) -> String {
+pub fn unfit_key(field: &Field, found: Option<Json>) -> String {
     let kind = match found.and_then(|found| found.as_bytes().first()) {
         None => return format!("it lacks its key field `{field}`"),
         Some(b'{') => "an object",

@@ -7,6 +7,7 @@
 
 mod assign;
 mod pacer;
+mod scopes;
 #[cfg(test)]
 mod tests;
 mod ticker;
@@ -14,5 +15,6 @@ mod watermark;
 
 pub use self::assign::assign_pieces;
 pub use self::pacer::{Pacer, RateLimit};
+pub use self::scopes::{ReleaseOrder, Scopes, release_limit};
 pub use self::ticker::{TickAction, Ticker};
-pub use self::watermark::{Now, WatermarkInput, WatermarkTracker, release_limits};
+pub use self::watermark::{Now, WatermarkInput, WatermarkTracker};

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use slatemill_formats::LearnedColumns;
+
 use crate::messages::{Barrier, EventBatch, LEADER, MappedTime, Message, Round, RoundStats, Tick};
 
 /// Turns messages, which arrive in order from each member but interleaved at will, into what to do next.
@@ -13,6 +15,7 @@ pub struct Ticker {
     peak: Option<u64>,
     /// What all members have reported in this tick, in the order of their pieces.
     mapped: Vec<MappedTime>,
+    columns: Vec<(usize, LearnedColumns)>,
 }
 
 #[derive(Debug)]
@@ -32,7 +35,13 @@ pub struct OutOfTurn(usize);
 
 impl Ticker {
     pub fn new(members: usize) -> Self {
-        Self { inboxes: vec![VecDeque::new(); members], round: 0, peak: None, mapped: Vec::new() }
+        Self {
+            inboxes: vec![VecDeque::new(); members],
+            round: 0,
+            peak: None,
+            mapped: Vec::new(),
+            columns: Vec::new(),
+        }
     }
 
     pub fn receive(&mut self, from: usize, message: Message) {
@@ -89,8 +98,9 @@ impl Ticker {
                 return Err(OutOfTurn(member));
             }
             batches.extend(round.batches);
-            let RoundStats { sent, dirty, mut pending, mapped } = round.stats;
+            let RoundStats { sent, dirty, mut pending, mapped, columns } = round.stats;
             self.mapped.extend(mapped);
+            self.columns.extend(columns);
             for (time, other) in pending.iter_mut().zip(all.pending) {
                 *time = time.iter().copied().chain(other).min();
             }
@@ -102,7 +112,8 @@ impl Ticker {
         Ok(Some(if all.sent > 0 {
             TickAction::Apply(batches)
         } else {
-            TickAction::End(RoundStats { sent: peak, mapped: std::mem::take(&mut self.mapped), ..all })
+            let (mapped, columns) = (std::mem::take(&mut self.mapped), std::mem::take(&mut self.columns));
+            TickAction::End(RoundStats { sent: peak, mapped, columns, ..all })
         }))
     }
 }

@@ -1,4 +1,4 @@
-//! Under `eventTime`: where the watermark stands, and how far that lets each updater go. Durations count from the
+//! Under `eventTime`: where the watermarks stand. Durations count from the
 //! epoch's start, and times are those of events.
 
 #[cfg(test)]
@@ -12,6 +12,7 @@ use slatemill_connectors::Backlog;
 use slatemill_crds::stream::EventTime;
 use slatemill_state::Watermarks;
 
+use super::scopes::Scopes;
 use crate::messages::{MappedTime, OWN_TIME};
 use crate::plan::millis;
 
@@ -19,6 +20,8 @@ use crate::plan::millis;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WatermarkInput {
     pub name: String,
+    /// The source's place in the spec.
+    pub source: usize,
     pub backlog: Backlog,
     /// The source's `watermark`.
     pub counts: bool,
@@ -41,7 +44,13 @@ pub struct WatermarkTracker {
     idle_after: Duration,
     /// How far behind the clock a live input may be.
     live_lag: i64,
+    /// Its `scopes` are filled in only by [`snapshot`](Self::snapshot).
     pub watermarks: Watermarks,
+    scopes: Scopes,
+    /// The watermark of each.
+    marks: Vec<Option<i64>>,
+    /// For each set of sources.
+    sets: Vec<SetProgress>,
     /// When each input last had something to give.
     last_active: BTreeMap<String, Duration>,
     /// By input and stream, since when the input's events have reached the updaters only in other ways.
@@ -50,18 +59,54 @@ pub struct WatermarkTracker {
     origins: BTreeMap<String, Arc<str>>,
     /// By input, stream and file, the latest time that maps have set, and when. A file's writer may go on from there.
     mapped_files: BTreeMap<(String, String, Arc<str>), (i64, Duration)>,
+}
+
+/// How far some sources have come together.
+#[derive(Clone, Copy, Debug, Default)]
+struct SetProgress {
+    reached: Option<i64>,
     follows_clock: bool,
+    /// Once they have ended, the latest time that they gave.
+    end: Option<Option<i64>>,
 }
 
 impl WatermarkTracker {
-    pub fn new(spec: &EventTime, watermarks: Watermarks) -> Self {
+    pub fn new(spec: &EventTime, watermarks: Watermarks, scopes: Scopes) -> Self {
+        let stored = |name| watermarks.scopes.get(name).copied().flatten();
+        let shared = watermarks.watermark.filter(|_| watermarks.scopes.is_empty());
         Self {
+            marks: scopes.all.iter().map(|scope| stored(&scope.name).or(shared)).collect(),
+            sets: vec![SetProgress::default(); scopes.source_sets.len()],
+            scopes,
             max_delay: millis(spec.max_delay),
             idle_after: spec.idle_timeout.max(spec.max_delay).0,
             live_lag: millis(spec.max_delay).saturating_add(millis(spec.idle_timeout)),
             watermarks,
             ..Self::default()
         }
+    }
+
+    pub fn snapshot(&self) -> Watermarks {
+        let scopes = self.scopes.all.iter().map(|scope| scope.name.clone()).zip(self.marks.iter().copied());
+        Watermarks { scopes: scopes.collect(), ..self.watermarks.clone() }
+    }
+
+    /// Each scope's watermark.
+    pub fn marks(&self) -> &[Option<i64>] {
+        &self.marks
+    }
+
+    /// The least and the greatest watermark of the steps that a source leads to.
+    pub fn of_source(&self, source: usize) -> (Option<i64>, Option<i64>) {
+        let marks = || self.scopes.of_source(source).map(|scope| self.marks[scope]);
+        (marks().min().flatten(), marks().max().flatten())
+    }
+
+    /// Once all that a scope goes by has ended, the latest time that any of it gave.
+    pub fn end(&self, scope: usize) -> Option<i64> {
+        let mut sets = self.scopes.all[scope].sets.iter();
+        let latest = sets.try_fold(self.marks[scope], |latest, set| Some(latest.max(self.sets[*set].end?)));
+        latest.map(|latest| latest.unwrap_or(i64::MIN))
     }
 
     /// Notes that an input has not been idle up to now.
@@ -77,7 +122,7 @@ impl WatermarkTracker {
     }
 
     /// Notes an input's next lines, of which `latest` is the latest time. Gives the time before which the first of them
-    /// is late, unless maps replace their times. That depends on the input alone unless it has been idle, so a replay
+    /// is late by that input, unless maps replace their times. That depends on the input alone, so a replay
     /// finds the same events late. The lines of an input whose maps may set times come with their `origin`.
     pub fn admit(
         &mut self,
@@ -95,16 +140,19 @@ impl WatermarkTracker {
         let streams = is_mapped.then(|| self.watermarks.mapped.entry(input.into()).or_default());
         let may_keep_times =
             streams.is_none_or(|streams| streams.is_empty() || streams.contains_key(OWN_TIME));
-        self.watermarks.greatest =
-            self.watermarks.greatest.max(latest.filter(|_| !is_mapped || self.keeps_times(input)));
+        self.note_greatest(input, latest.filter(|_| !is_mapped || self.keeps_times(input)));
         self.judge_liveness(input, was, now.wall);
         may_keep_times.then(|| self.late_before(before))
     }
 
     /// The time before which a line is late, after lines that had reached `latest`.
     pub fn late_before(&self, latest: Option<i64>) -> i64 {
-        let own = latest.map(|time| time.saturating_sub(self.max_delay));
-        own.max(self.watermarks.watermark).unwrap_or(i64::MIN)
+        latest.map_or(i64::MIN, |time| time.saturating_sub(self.max_delay))
+    }
+
+    fn note_greatest(&mut self, input: &str, time: Option<i64>) {
+        let greater = time.filter(|time| self.watermarks.greatest.get(input) < Some(time));
+        self.watermarks.greatest.extend(greater.map(|time| (input.into(), time)));
     }
 
     /// Notes what maps have made of a tick's lines. A stream that goes unused for as long as it takes to be idle is
@@ -121,9 +169,9 @@ impl WatermarkTracker {
                 *seen = (seen.0.max(report.time.min(now.wall)), now.elapsed);
             }
         }
-        let counted =
-            reports.iter().filter(|report| report.stream != OWN_TIME || self.keeps_times(&report.input));
-        self.watermarks.greatest = self.watermarks.greatest.max(counted.map(|report| report.time).max());
+        for MappedTime { input, stream, time, .. } in reports {
+            self.note_greatest(input, Some(*time).filter(|_| stream != OWN_TIME || self.keeps_times(input)));
+        }
         for (input, was) in inputs {
             self.watermarks.mapped.entry(input.clone()).or_default().retain(|stream, _| {
                 let name = (input.clone(), stream.clone());
@@ -162,40 +210,62 @@ impl WatermarkTracker {
         }
     }
 
-    /// Moves the watermark as far as `inputs`, which are all that the job has, allow.
+    /// Moves the watermarks as far as `inputs`, which are all that the job has, allow.
     pub fn advance(&mut self, inputs: &[WatermarkInput], now: Now) {
         let idle_after = self.idle_after;
         self.mapped_files.retain(|_, (_, last_active)| now.elapsed < last_active.saturating_add(idle_after));
-        let (mut bounds, mut fastest) = (Vec::new(), None);
+        for input in inputs.iter().filter(|input| input.counts && input.backlog == Backlog::Some) {
+            self.mark_active(&input.name, now.elapsed);
+        }
+        for (set, sources) in self.scopes.source_sets.iter().enumerate() {
+            let mut own = self.scopes.all.iter().zip(&self.marks).filter(|(scope, _)| scope.sets[0] == set);
+            let inputs = Vec::from_iter(inputs.iter().filter(|input| sources.contains(&input.source)));
+            self.sets[set] = self.progress_of(&inputs, own.any(|(_, mark)| mark.is_some()), now);
+        }
+        for (scope, mark) in self.scopes.all.iter().zip(&mut self.marks) {
+            *mark = scope.sets.iter().map(|set| self.sets[*set].reached).fold(*mark, Option::max);
+        }
+        let counted = if self.scopes.steps > 0 { &self.marks[..self.scopes.steps] } else { &self.marks };
+        self.watermarks.watermark = counted.iter().copied().min().flatten();
+    }
+
+    fn progress_of(&self, inputs: &[&WatermarkInput], has_started: bool, now: Now) -> SetProgress {
+        let (mut bounds, mut fastest, mut greatest) = (Vec::new(), None, None);
         for input in inputs {
             if !input.counts {
                 // Rules that are there from the start must not race with the first events.
-                let is_starting =
-                    self.watermarks.watermark.is_none() && !self.last_active.contains_key(&input.name);
+                let is_starting = !has_started && !self.last_active.contains_key(&input.name);
                 bounds.extend((is_starting && input.backlog == Backlog::Some).then_some(None));
                 continue;
             }
-            if input.backlog == Backlog::Some {
-                self.mark_active(&input.name, now.elapsed);
-            }
-            let last_active = self.last_active.get(&input.name).copied().unwrap_or_default();
-            let is_idle =
-                input.backlog == Backlog::Empty && last_active.saturating_add(self.idle_after) <= now.elapsed;
-            if !is_idle && input.backlog != Backlog::Ended {
+            if self.is_awaited(input, now.elapsed) {
                 bounds.push(self.bound(input, now.elapsed));
             }
             bounds.extend(input.floor.map(|floor| (floor > i64::MIN).then_some(floor)));
             fastest = fastest.max(self.latest(&input.name));
+            greatest = greatest.max(self.watermarks.greatest.get(&input.name).copied());
         }
-        self.follows_clock = bounds.is_empty() && self.is_live(inputs);
+        let follows_clock = bounds.is_empty() && self.is_live(inputs);
         let behind_clock = Some(now.wall.saturating_sub(self.live_lag));
         let reached = match bounds.into_iter().min() {
             Some(slowest) => slowest.min(fastest).map(|time| time.saturating_sub(self.max_delay)),
-            None if self.follows_clock => behind_clock,
+            None if follows_clock => behind_clock,
             // Nothing is left to wait for, and the clock says nothing of a backlog.
-            None => fastest.max(self.watermarks.greatest.min(behind_clock)),
+            None => fastest.max(greatest.min(behind_clock)),
         };
-        self.watermarks.watermark = self.watermarks.watermark.max(reached);
+        let mut counted = inputs.iter().filter(|input| input.counts).peekable();
+        let has_ended = counted.peek().is_some() && counted.all(|input| input.backlog == Backlog::Ended);
+        SetProgress { reached, follows_clock, end: has_ended.then_some(greatest) }
+    }
+
+    /// Whether it is neither idle nor at its end.
+    fn is_awaited(&self, input: &WatermarkInput, now: Duration) -> bool {
+        let last_active = self.last_active.get(&input.name).copied().unwrap_or_default();
+        match input.backlog {
+            Backlog::Some => true,
+            Backlog::Empty => now < last_active.saturating_add(self.idle_after),
+            Backlog::Ended => false,
+        }
     }
 
     /// The latest time of an input that is still waited for. With none, the watermark stays where it is.
@@ -222,8 +292,8 @@ impl WatermarkTracker {
     }
 
     /// Whether more may come, and only with times near the clock. An input that never gave anything has no say.
-    fn is_live(&self, inputs: &[WatermarkInput]) -> bool {
-        let counted = || inputs.iter().filter(|input| input.counts);
+    fn is_live(&self, inputs: &[&WatermarkInput]) -> bool {
+        let counted = || inputs.iter().copied().filter(|input| input.counts);
         let unfinished = || counted().filter(|input| input.backlog != Backlog::Ended);
         let is_live = |input: &WatermarkInput| self.watermarks.live.contains(&input.name);
         unfinished().next().is_some()
@@ -231,9 +301,9 @@ impl WatermarkTracker {
             && unfinished().all(|input| is_live(input) || self.latest(&input.name).is_none())
     }
 
-    /// How far behind the clock the watermark is kept, if the last [`advance`](Self::advance) went by the clock.
-    pub fn clock_lag(&self) -> Option<i64> {
-        self.follows_clock.then_some(self.live_lag)
+    /// How far behind the clock a scope's watermark is kept, if the last [`advance`](Self::advance) went by the clock.
+    pub fn clock_lag(&self, scope: usize) -> Option<i64> {
+        self.scopes.all[scope].sets.iter().any(|set| self.sets[*set].follows_clock).then_some(self.live_lag)
     }
 
     /// Whether reading more of `input` would only add to what is held, because another with a backlog is far behind it.
@@ -243,20 +313,17 @@ impl WatermarkTracker {
         let reached = |input: &WatermarkInput| {
             self.latest(&input.name).map(|time| time.min(input.floor.unwrap_or(time)))
         };
-        let Some(own) = busy().find(|other| other.name == input).and_then(reached) else { return false };
-        busy().filter_map(reached).any(|other| other.saturating_add(self.max_delay) < own)
+        let Some(own) = busy().find(|other| other.name == input) else { return false };
+        let others = busy().filter(|other| self.scopes.meet(own.source, other.source));
+        others.filter_map(reached).any(|other| Some(other.saturating_add(self.max_delay)) < reached(own))
     }
-}
 
-/// For each updater, the time up to which it may take events and fire timers now, if it has any such.
-///
-/// `pending` is the earliest time that each has, on any member. An updater stays short of that of all its `upstream`,
-/// since those may yet emit at it. That keeps paths of different lengths in order where they join.
-pub fn release_limits(upstream: &[Vec<usize>], pending: &[Option<i64>], watermark: i64) -> Vec<Option<i64>> {
-    let limit = |(upstream, own): (&Vec<usize>, &Option<i64>)| {
-        let bounds = upstream.iter().filter_map(|other| Some(pending[*other]?.saturating_sub(1)));
-        let limit = bounds.fold(watermark, i64::min);
-        own.filter(|own| *own <= limit).map(|_| limit)
-    };
-    upstream.iter().zip(pending).map(limit).collect()
+    /// For status: the latest time that an input has given, how far it lets a watermark go, and whether any waits for it.
+    pub fn describe(&self, input: &WatermarkInput, now: Duration) -> (Option<i64>, Option<i64>, bool) {
+        let latest = self.latest(&input.name);
+        let floor = input.floor.map(|floor| (floor > i64::MIN).then_some(floor));
+        let reached =
+            floor.map_or(latest, |floor| floor.min(latest)).map(|time| time.saturating_sub(self.max_delay));
+        (latest, reached, floor.is_some() || self.is_awaited(input, now))
+    }
 }

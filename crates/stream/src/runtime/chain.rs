@@ -1,21 +1,24 @@
 //! One thread's instance of every step. What a step emits goes on at once, as far as the next shuffle.
 
+use slatemill_connectors::Rejection;
 use slatemill_crds::stream::{OnError, StreamId, Subscriber};
 use slatemill_functions::Functions;
-use slatemill_sdk::stream::engine::{self, Effects, OnFailure};
+use slatemill_sdk::Error;
+use slatemill_sdk::stream::engine::{self, Effects, Failure, OnFailure};
 use slatemill_sdk::stream::{Event, Json};
 use slatemill_state::ShardGroup;
 
 use super::context::RuntimeContext;
 use super::dead_letters::{DeadLetter, FailedInput};
-use super::function::StepFunction;
+use super::function::{StepFunction, give_tables};
 use super::limits::BatchSize;
 use super::metrics::ThreadMetrics;
 use super::outbox::Outbox;
+use super::selection::Selection;
 use super::slate_batch::SlateBatch;
 use super::time_observer::TimeObserver;
 use crate::error::{EpochError, Result};
-use crate::messages::{EventTag, IntervalMetrics};
+use crate::messages::{EventTag, IntervalMetrics, LinePosition};
 use crate::plan::{MAX_KEY_BYTES, Plan};
 
 /// The largest value that goes from one round to the next.
@@ -24,9 +27,7 @@ const POISON: &str = "the worker was killed twice during this call, as it is whe
 
 pub struct OperatorChain {
     thread: usize,
-    /// A step is out of its place while its output is routed. That never leads back to it, since events for a step
-    /// on a cycle wait for the next round.
-    steps: Vec<Option<Operator>>,
+    steps: Vec<Operator>,
     /// For each step.
     pub batch_sizes: Vec<BatchSize>,
     pub outbox: Outbox,
@@ -39,7 +40,9 @@ pub struct OperatorChain {
 
 struct Operator {
     function: StepFunction,
-    effects: Effects,
+    /// They are out of their place while they are routed. That never leads back to the step, since events for one on a
+    /// cycle wait for the next round.
+    effects: Option<Effects>,
     is_builtin: bool,
 }
 
@@ -50,10 +53,14 @@ impl OperatorChain {
         let mut steps = Vec::new();
         for (step, streams) in plan.spec.steps.iter().zip(&plan.graph.steps) {
             let function = StepFunction::new(step, functions, &exchange.control.cancel)?;
-            let read = streams.outputs.iter().map(|id| !plan.graph.stream(*id).readers.is_empty()).collect();
-            let effects = Effects::new(engine::Step { outputs: step.outputs.clone(), read, on_failure });
+            let mut read =
+                Vec::from_iter(streams.outputs.iter().map(|id| !plan.graph.stream(*id).readers.is_empty()));
+            // The stream of a step with a window carries only the results.
+            read[0] &= step.window.is_none();
+            let mut effects = Effects::new(engine::Step { outputs: step.outputs.clone(), read, on_failure });
+            give_tables(step, functions, &mut effects)?;
             let is_builtin = step.map.iter().chain(&step.update).all(|function| function.builtin.is_some());
-            steps.push(Some(Operator { function, effects, is_builtin }));
+            steps.push(Operator { function, effects: Some(effects), is_builtin });
         }
         Ok(Self {
             thread,
@@ -66,6 +73,16 @@ impl OperatorChain {
         })
     }
 
+    pub fn rebuild(&mut self, context: &RuntimeContext, functions: &Functions) -> Result {
+        for (step, operator) in
+            context.plan.spec.steps.iter().zip(&mut self.steps).filter(|(_, it)| !it.is_builtin)
+        {
+            operator.function = StepFunction::new(step, functions, &context.exchange.control.cancel)?;
+            operator.effects.iter_mut().try_for_each(|effects| give_tables(step, functions, effects))?;
+        }
+        Ok(())
+    }
+
     pub fn flush_sinks(&mut self, context: &RuntimeContext) -> Result {
         let mut sinks = context.sinks.iter().zip(&mut self.sink_buffers);
         Ok(sinks.try_for_each(|(sink, buffer)| sink.flush(buffer))?)
@@ -74,7 +91,9 @@ impl OperatorChain {
     /// What it has counted since the last time.
     pub fn take_metrics(&mut self, plan: &Plan) -> IntervalMetrics {
         let mut metrics = self.metrics.take(plan);
-        metrics.count(self.steps.iter_mut().flatten().flat_map(|operator| operator.effects.take_counters()));
+        metrics.count(
+            self.steps.iter_mut().flat_map(|operator| &mut operator.effects).flat_map(Effects::take_counters),
+        );
         metrics
     }
 
@@ -88,70 +107,93 @@ impl OperatorChain {
     ) -> Result {
         while !events.is_empty() {
             let batch = self.batch_sizes[step].leading(events, context.limits.batch);
-            self.call(context, step, None, batch, &tags[..batch.len()])?;
+            let causes = &tags[..batch.len()];
+            let effects = self.invoke(context, step, None, batch, causes)?;
+            effects
+                .failures()
+                .iter()
+                .try_for_each(|failure| self.report_failure(context, step, failure, batch, causes))?;
+            self.finish(context, step, effects, (batch, causes), 0)?;
             (events, tags) = (&events[batch.len()..], &tags[batch.len()..]);
         }
         Ok(())
     }
 
-    /// Calls a step's function on a batch, and routes what it emits. An updater needs its slates and their group.
-    pub fn call(
+    /// Calls a step's function on a batch. An updater needs its slates and their group. The effects must go to
+    /// [`finish`](Self::finish).
+    pub fn invoke(
         &mut self,
         context: &RuntimeContext,
         step: usize,
         mut state: Option<(&mut SlateBatch, &mut ShardGroup)>,
         events: &[Event],
         tags: &[EventTag],
-    ) -> Result {
-        if events.is_empty() {
-            return Ok(());
-        }
+    ) -> Result<Effects> {
         if context.exchange.control.has_ended() {
             return Err(EpochError::OVER);
         }
-        let name = &context.plan.spec.steps[step].name;
-        let mut operator = self.steps[step]
-            .take()
-            .ok_or_else(|| EpochError::transient(format!("step {name:?} was re-entered")))?;
-        operator.effects.clear();
-        let causes = tags.iter().map(|tag| tag.position);
-        context.trace.enter(self.thread, step, operator.effects.running(), causes);
+        let (name, operator) = (&context.plan.spec.steps[step].name, &mut self.steps[step]);
+        let reentered = || EpochError::transient(format!("step {name:?} was re-entered"));
+        let mut effects = operator.effects.take().ok_or_else(reentered)?;
+        effects.clear();
+        if events.is_empty() {
+            return Ok(effects);
+        }
+        effects.set_watermark(context.watermark_of(step));
+        context.trace.enter(self.thread, step, effects.running(), tags.iter().map(|tag| tag.position));
         let mut call = || match (&mut operator.function, &mut state) {
-            (StepFunction::Map(map), _) => map.map(events, &mut operator.effects),
-            (StepFunction::Update(update), Some((batch, _))) => {
-                update.update(events, &batch.slots, &mut batch.slates, &mut operator.effects)
-            }
+            (StepFunction::Map(map), _) => Ok(map.map(events, &mut effects)),
+            (StepFunction::Update(update), Some((batch, group))) => batch
+                .with_entries(group, |slates, slots, stored| {
+                    update.update(events, slots, slates, stored, &mut effects)
+                }),
             (StepFunction::Update(_), None) => unreachable!("only maps are called without slates"),
         };
         let recorder = context.recorder.as_ref().filter(|recorder| !operator.is_builtin && recorder.is_on());
-        let called = match (recorder, events) {
-            (Some(recorder), [event]) => recorder.call(step, event, call),
+        // A batch then has one event, or that event once for each of its windows.
+        let called = match recorder {
+            Some(recorder) if self.batch_sizes[step].events() == 1 => recorder.call(step, &events[0], call),
             _ => Some(call()),
         };
         context.trace.leave(self.thread);
         match called {
-            Some(called) => called.map_err(|interruption| EpochError::interrupted(name, interruption))?,
-            None => self.fail(context, FailedInput::Event(step, &events[0]), tags[0], POISON)?,
+            Some(called) => called?.map_err(|interruption| EpochError::interrupted(name, interruption))?,
+            None => _ = effects.fail_with(0, &Error::public(POISON)),
         }
+        Ok(effects)
+    }
 
-        for failure in operator.effects.failures() {
-            let cause = failure.cause as usize;
-            let summary = failure.summary.as_deref().unwrap_or("its function gave an error");
-            let input = FailedInput::Event(step, &events[cause]);
-            let letter = DeadLetter::new(context, input, tags[cause], summary, &failure.message)?;
-            self.set_aside(context, letter, tags[cause])?;
-        }
-        let mut bytes = 0;
-        if let Some((batch, group)) = state {
-            batch.check_timers(context, step, group, events, tags)?;
-            bytes = batch.store(group);
-        }
-        bytes += self.route_emitted(context, step, &operator.effects, tags)?;
+    #[cold]
+    pub fn report_failure(
+        &mut self,
+        context: &RuntimeContext,
+        step: usize,
+        Failure { cause, message, summary }: &Failure,
+        events: &[Event],
+        tags: &[EventTag],
+    ) -> Result {
+        let (input, tag) = (FailedInput::Event(step, &events[*cause as usize]), tags[*cause as usize]);
+        let summary = summary.as_deref().unwrap_or("its function gave an error");
+        self.set_aside(context, DeadLetter::new(context, input, tag, summary, message)?, tag)
+    }
+
+    /// Routes what the calls for `causes` have emitted. They have stored `bytes`.
+    pub fn finish(
+        &mut self,
+        context: &RuntimeContext,
+        step: usize,
+        effects: Effects,
+        causes: (&[Event], &[EventTag]),
+        bytes: usize,
+    ) -> Result {
+        let bytes = bytes + self.route_emitted(context, step, &effects, causes)?;
         // Until it has observed a call, a batch has one event.
-        if recorder.is_none() {
-            self.batch_sizes[step].observe(events.len(), bytes, context.limits.batch);
+        let is_recorded = !self.steps[step].is_builtin
+            && context.recorder.as_ref().is_some_and(|recorder| recorder.is_on());
+        if !is_recorded && !causes.0.is_empty() {
+            self.batch_sizes[step].observe(causes.0.len(), bytes, context.limits.batch);
         }
-        self.steps[step] = Some(operator);
+        self.steps[step].effects = Some(effects);
         Ok(())
     }
 
@@ -166,22 +208,57 @@ impl OperatorChain {
         let graph = &context.plan.graph;
         self.metrics.streams[usize::from(stream.0)] += events.len() as u64;
         let mut observed = None;
-        for reader in &graph.stream(stream).readers {
-            match *reader {
-                Subscriber::Sink(sink) => context.sinks[sink].write(events, &mut self.sink_buffers[sink])?,
-                Subscriber::Map(step) if !graph.steps[step].on_cycle => {
-                    self.map(context, step, events, tags)?
-                }
-                Subscriber::Map(step) | Subscriber::Updater(step) => {
-                    if let Some(observer) = self.observer.as_mut().filter(|_| observed.is_none()) {
-                        observed = Some(observer.observe(stream, events, tags));
-                    }
-                    let tags = observed.as_deref().unwrap_or(tags);
-                    self.send_to_next_round(context, step, stream, events, tags)?;
-                }
+        for &reader in &graph.stream(stream).readers {
+            let waits = match reader {
+                Subscriber::Map(step) => graph.steps[step].on_cycle,
+                other => matches!(other, Subscriber::Updater(_)),
+            };
+            if let Some(observer) = self.observer.as_mut().filter(|_| waits && observed.is_none()) {
+                observed = Some(observer.observe(stream, events, tags));
             }
+            self.deliver(
+                context,
+                stream,
+                reader,
+                events,
+                observed.as_deref().filter(|_| waits).unwrap_or(tags),
+            )?;
         }
         Ok(())
+    }
+
+    /// Gives events to one of their stream's readers.
+    pub fn deliver(
+        &mut self,
+        context: &RuntimeContext,
+        stream: StreamId,
+        reader: Subscriber,
+        events: &[Event],
+        tags: &[EventTag],
+    ) -> Result {
+        let step = match reader {
+            Subscriber::Map(step) | Subscriber::Updater(step) => step,
+            Subscriber::Sink(sink) => {
+                let mut rejected =
+                    context.sinks[sink].write(events, &mut self.sink_buffers[sink])?.into_iter();
+                return rejected.try_for_each(|Rejection { index, cause }| {
+                    self.fail(context, FailedInput::Row(sink, &events[index]), tags[index], &cause)
+                });
+            }
+        };
+        let selection =
+            context.plan.selectors[step].as_ref().map(|selector| Selection::new(selector, events, tags));
+        for (index, cause) in selection.iter().flat_map(|selection| &selection.failures) {
+            self.fail(context, FailedInput::Event(step, &events[*index]), tags[*index].checked(), cause)?;
+        }
+        let selected = selection.as_ref().map(|selection| (selection.events(), &selection.tags));
+        let (events, tags) = selected.as_ref().map_or((events, tags), |(events, tags)| (events, tags));
+        match reader {
+            Subscriber::Map(_) if !context.plan.graph.steps[step].on_cycle => {
+                self.map(context, step, events, tags)
+            }
+            _ => self.send_to_next_round(context, step, stream, events, tags),
+        }
     }
 
     /// Gives the size of what was emitted.
@@ -190,8 +267,10 @@ impl OperatorChain {
         context: &RuntimeContext,
         step: usize,
         effects: &Effects,
-        causes: &[EventTag],
+        (causes, cause_tags): (&[Event], &[EventTag]),
     ) -> Result<usize> {
+        let stateful = context.plan.stateful_at(step).filter(|_| context.plan.spec.event_time.is_some());
+        let is_join = context.plan.spec.steps[step].join.is_some();
         let (mut events, mut tags, mut bytes) = (Vec::new(), Vec::new(), 0);
         for (output, &stream) in (0..).zip(&context.plan.graph.steps[step].outputs) {
             let name = &context.plan.graph.stream(stream).name;
@@ -200,7 +279,15 @@ impl OperatorChain {
             for emitted in effects.emitted().filter(|emitted| emitted.output == output) {
                 events.push(Event::new(emitted.key, emitted.value, emitted.time, name));
                 bytes += size_of::<Event>() + emitted.key.len() + emitted.value.as_bytes().len();
-                tags.push(causes[emitted.cause as usize]);
+                let (cause, mut tag) = (&causes[emitted.cause as usize], cause_tags[emitted.cause as usize]);
+                if emitted.time < cause.time() && is_join {
+                    // It is a timer's work, whichever call has done it.
+                    tag = EventTag::new(LinePosition::TIMER);
+                } else if emitted.time < cause.time() && stateful.is_some() {
+                    // Live, the windows before its cause would have closed.
+                    tag.lateness.closed = tag.lateness.closed.max(cause.time());
+                }
+                tags.push(tag);
             }
             self.route(context, stream, &events, &tags)?;
         }
@@ -249,11 +336,16 @@ impl OperatorChain {
     #[cold]
     fn set_aside(&mut self, context: &RuntimeContext, letter: DeadLetter, tag: EventTag) -> Result {
         let DeadLetter { stream, key, json, time } = letter;
-        let (plan, sink) = (&context.plan, context.plan.dead_letter_sink());
-        let events = [Event::new(key, Json::trusted(&json), time, &plan.graph.stream(stream).name)];
+        let (plan, value) = (&context.plan, Json::trusted(&json));
         self.metrics.dead_letters += 1;
-        context.sinks[sink].write(&events, &mut self.sink_buffers[sink])?;
+        self.keep_dead_letter(context, Event::new(&key, value, time, ""))?;
         // A dead letter about too many hops that is itself led into a cycle fails once more, and must end there.
-        if tag.hops > plan.spec.max_hops + 1 { Ok(()) } else { self.route(context, stream, &events, &[tag]) }
+        let Some(stream) = stream.filter(|_| tag.hops <= plan.spec.max_hops + 1) else { return Ok(()) };
+        self.route(context, stream, &[Event::new(&key, value, time, &plan.graph.stream(stream).name)], &[tag])
+    }
+
+    pub fn keep_dead_letter(&mut self, context: &RuntimeContext, letter: Event) -> Result {
+        let sink = context.plan.dead_letter_sink();
+        Ok(context.sinks[sink].write(&[letter], &mut self.sink_buffers[sink]).map(drop)?)
     }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
+use slatemill_builtins::SlidingAggregation;
 use slatemill_connectors::{Sink, SinkWriter, WriterContext};
 use slatemill_memory::{Budget, Use};
 use slatemill_protocol::Settings;
@@ -14,25 +15,30 @@ use slatemill_store::Stores;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
+use super::inspect::inspect;
 use super::limits::BufferLimits;
 use super::poison::CallRecorder;
 use super::reorder::ReorderBuffer;
+use super::sink_output::SpoolStore;
 use super::time_observer::LateBounds;
 use super::trace::CallTrace;
 use crate::error::Result;
 use crate::exchange::{Exchange, Membership};
 use crate::messages::{EpochStart, Tick};
-use crate::plan::Plan;
+use crate::plan::{Plan, StatefulStep, aggregation_of};
 
 pub struct RuntimeContext {
     pub plan: Arc<Plan>,
     pub exchange: Arc<Exchange>,
     pub stores: Stores,
+    pub spools: SpoolStore,
     pub state: Arc<KeyedState>,
     pub memory: Budget,
     pub trace: Arc<CallTrace>,
-    /// For each group, one for each updater; none without `eventTime`. They are locked before their group is.
+    /// For each group, one for each stateful step; none without `eventTime`. They are locked before their group is.
     pub reorder_buffers: Vec<Mutex<Vec<ReorderBuffer>>>,
+    /// For each stateful step that has panes.
+    pub sliding: Vec<Option<SlidingAggregation>>,
     /// One for each of the plan's sinks.
     pub sinks: Vec<Arc<dyn SinkWriter>>,
     pub limits: BufferLimits,
@@ -61,6 +67,10 @@ impl RuntimeContext {
         let config = state_config(&plan, &exchange.members, settings, &stores);
         let state = Arc::new(KeyedState::open(config, &start.layout, start.clock.running).await?);
         exchange.state.get_or_init(|| state.clone());
+        let (inspected, planned) = (state.clone(), plan.clone());
+        exchange.inspector.get_or_init(|| {
+            Box::new(move |step, key, query| inspect(&planned, &inspected, step, key, query))
+        });
         let memory = settings.memory.clone();
         let limits = BufferLimits::new(&memory, &exchange.members, &plan);
         let writing = WriterContext {
@@ -69,13 +79,28 @@ impl RuntimeContext {
             queue_bytes: memory.share(Use::Sinks) / plan.spec.sinks.len().max(1),
             outages: exchange.control.outages.clone(),
         };
-        let room = memory.share(Use::HeldEvents) / state.groups.len() / plan.updaters().count().max(1);
-        let buffer = |(step, _)| Some(ReorderBuffer::new(plan.held_table(step)?, room, start.number));
-        let reorder_buffers =
-            state.groups.iter().map(|_| Mutex::new(plan.updaters().filter_map(buffer).collect())).collect();
+        let room = (memory.share(Use::HeldEvents) + lent_to_held_events(&plan, &memory)) / state.groups.len();
+        let buffer = |(step, closed): (&StatefulStep, &Option<i64>)| {
+            let mut buffer = ReorderBuffer::new(step.tables.held?, plan.spec.shards, room, start.number);
+            buffer.closed = *closed;
+            Some(buffer)
+        };
+        let sliding = |step: &StatefulStep| {
+            step.window().filter(|window| window.has_panes)?;
+            aggregation_of(&plan.spec.steps[step.step]).map(SlidingAggregation)
+        };
+        let reorder_buffers = state
+            .groups
+            .iter()
+            .map(|_| Mutex::new(plan.stateful.iter().zip(&start.closed).filter_map(buffer).collect()))
+            .collect();
         let (log, interval) = (settings.termination_log.as_deref(), plan.spec.checkpoint_interval.0);
+        let sinks = open_sinks(&plan, writing, &exchange.control.closed).await?;
+        sinks.iter().zip(&start.columns).for_each(|(sink, columns)| sink.set_columns(columns));
         Ok(Self {
-            sinks: open_sinks(&plan, writing, &exchange.control.closed).await?,
+            sinks,
+            spools: SpoolStore::new(&stores, &plan.state, settings),
+            sliding: plan.stateful.iter().map(sliding).collect(),
             recorder: poison.map(|poison| CallRecorder::new(poison, log, interval)),
             plan,
             exchange,
@@ -98,10 +123,18 @@ impl RuntimeContext {
         (self.tick, self.opened) = (tick, Instant::now());
     }
 
-    /// For each updater, a time that none of this member's timers and held events is before, and the bytes that the next
+    /// What a step's function gets as the watermark.
+    pub fn watermark_of(&self, step: usize) -> Option<i64> {
+        let own = self.plan.stateful_at(step).zip(self.tick.release.as_ref()).and_then(|(step, release)| {
+            release.iter().find(|own| own.step == step.tables.slates).map(|own| own.watermark)
+        });
+        own.or(self.tick.watermark)
+    }
+
+    /// For each stateful step, a time that none of this member's timers and held events is before, and the bytes that the next
     /// checkpoint has to take.
     pub fn pending_work(&self) -> (Vec<Option<i64>>, u64) {
-        let mut pending = vec![None; self.plan.updaters().count()];
+        let mut pending = vec![None; self.plan.stateful.len()];
         let mut dirty = self.sinks.iter().map(|sink| sink.pending_bytes()).sum();
         for (buffers, group) in self.reorder_buffers.iter().zip(&self.state.groups) {
             let (buffers, group) = (buffers.lock(), group.lock());
@@ -121,16 +154,27 @@ pub fn state_config(plan: &Plan, members: &Membership, settings: &Settings, stor
         stores: stores.clone(),
         folder: plan.state.own.clone(),
         scratch: settings.scratch.clone(),
-        steps: plan.tables(),
+        steps: plan.tables.clone(),
         shards: plan.spec.shards,
         groups: routes.groups[routes.groups_of(members.me)]
             .iter()
             .map(|(_, shards)| shards.clone())
             .collect(),
-        cache_bytes: plan.spec.slate_cache.map_or(memory.share(Use::SlateCache), |size| size.0 as usize),
+        cache_bytes: plan
+            .spec
+            .slate_cache
+            .map_or(memory.share(Use::SlateCache) - lent_to_held_events(plan, memory), |size| {
+                size.0 as usize
+            }),
         batch_bytes: BufferLimits::new(memory, members, plan).batch,
         memory: memory.clone(),
     }
+}
+
+/// Held events that find no room pass through the slate cache anyway, at several times the cost.
+fn lent_to_held_events(plan: &Plan, memory: &Budget) -> usize {
+    let lends = plan.spec.event_time.is_some() && plan.spec.slate_cache.is_none();
+    if lends { memory.share(Use::SlateCache) / 3 } else { 0 }
 }
 
 /// The writers are aborted once the epoch is `closed`.

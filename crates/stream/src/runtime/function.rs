@@ -2,8 +2,10 @@
 
 use slatemill_crds::stream::Step;
 use slatemill_functions::{CancelToken, Functions};
-use slatemill_sdk::stream::engine::{BatchMap, BatchUpdate, Interruption};
+use slatemill_sdk::stream::engine::{BatchMap, BatchUpdate, Effects, InProcess, Interruption};
+use slatemill_sdk::stream::{Context, Event};
 
+use super::join::join_function;
 use crate::error::{EpochError, Result};
 
 pub enum StepFunction {
@@ -16,7 +18,13 @@ impl StepFunction {
         let functions = functions.of_step(&step.name);
         let function = match (&step.update, &step.map) {
             (Some(update), _) => functions.stream_update(update, cancel).map(Self::Update),
-            (None, map) => functions.stream_map(&map.clone().unwrap_or_default(), cancel).map(Self::Map),
+            (_, Some(map)) => functions.stream_map(map, cancel).map(Self::Map),
+            (None, None) => Ok(match &step.join {
+                Some(join) => Self::Update(join_function(join)),
+                None => Self::Map(Box::new(InProcess(|event: &Event, ctx: &mut Context| {
+                    ctx.emit(event.key(), event.value())
+                }))),
+            }),
         };
         function.map_err(|error| EpochError::unloadable(&step.name, Interruption::Broken(error)))
     }
@@ -29,4 +37,12 @@ impl StepFunction {
         };
         loaded.map_err(|interruption| EpochError::unloadable(&step.name, interruption))
     }
+}
+
+/// A child process opens the tables' files itself.
+pub fn give_tables(step: &Step, functions: &Functions, effects: &mut Effects) -> Result {
+    if step.map.iter().chain(&step.update).any(|function| function.rust.is_some()) {
+        effects.set_tables(functions.rust_tables().map_err(EpochError::transient)?);
+    }
+    Ok(())
 }

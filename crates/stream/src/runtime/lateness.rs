@@ -1,4 +1,5 @@
-//! Under `eventTime`: finds the events that are late, by their source's time or by one that a map has set.
+//! Under `eventTime`: finds the events that are late, by their source's time, by one that a map has set, or for a
+//! window or a join.
 
 use slatemill_crds::stream::{Late, Subscriber};
 use slatemill_sdk::stream::Event;
@@ -7,10 +8,11 @@ use super::chain::OperatorChain;
 use super::context::RuntimeContext;
 use super::dead_letters::FailedInput;
 use crate::error::Result;
-use crate::messages::{EventTag, TickPiece, Timing};
-use crate::plan::{TOO_FAR_AHEAD, millis};
+use crate::messages::{EventTag, Lateness, TickPiece, Timing};
+use crate::plan::{StatefulStep, StepKind, TOO_FAR_AHEAD, WindowAssigner, WindowPlan, millis};
 
 const LATE: &str = "it is late: the watermark had passed its time";
+const MISSED: &str = "it is late: its window or join had closed";
 
 pub struct LateFilter<'a> {
     pub chain: &'a mut OperatorChain,
@@ -30,12 +32,14 @@ impl LateFilter<'_> {
             return Ok(());
         };
         let (clock, max_delay) = (context.tick.clock.wall, millis(spec.max_delay));
+        let watermark = context.tick.source_watermarks[piece.source].unwrap_or(i64::MIN);
         retain(events, tags, |event, tag| {
-            let is_late = event.time() < late_before;
-            late_before = late_before.max(event.time().min(clock).saturating_sub(max_delay));
+            let is_late = event.time() < late_before.max(watermark);
             if is_late {
-                self.report(spec.late, piece.source, event, tag)?;
+                tag.lateness = Lateness { closed: late_before, is_counted: true };
+                self.report(spec.late, piece.source, event, *tag)?;
             }
+            late_before = late_before.max(event.time().min(clock).saturating_sub(max_delay));
             Ok(!is_late || spec.late == Late::Process)
         })
     }
@@ -50,9 +54,12 @@ impl LateFilter<'_> {
         let context = self.context;
         let Some(spec) = &context.plan.spec.event_time else { return Ok(()) };
         retain(events, tags, |event, tag| {
+            if tag.timing == Timing::Checked {
+                return Ok(true);
+            }
+            let (own, watermark) = context.late_bounds.of(event, tag.position);
             match tag.timing {
-                Timing::Checked => return Ok(true),
-                Timing::Mapped if !context.late_bounds.is_late(event, tag.position) => return Ok(true),
+                Timing::Mapped if event.time() >= own.max(watermark) => return Ok(true),
                 Timing::TooFarAhead => {
                     self.chain.fail(
                         context,
@@ -62,7 +69,7 @@ impl LateFilter<'_> {
                     )?;
                     return Ok(false);
                 }
-                Timing::Mapped | Timing::Late => {}
+                _ => tag.lateness = Lateness { closed: own.max(tag.lateness.closed), is_counted: true },
             }
             let pieces = &context.tick.pieces;
             let piece = pieces[..pieces.partition_point(|piece| piece.position <= tag.position)].last();
@@ -72,6 +79,47 @@ impl LateFilter<'_> {
             }
             Ok(spec.late == Late::Process)
         })
+    }
+
+    /// Gives each event for a window or a join the time that the step has `closed` for it, and takes out those that are
+    /// then too late. Whether one is too late for a session shows only when it is applied.
+    pub fn timed_events(
+        &mut self,
+        step: &StatefulStep,
+        closed: Option<i64>,
+        events: &mut Vec<Event>,
+        tags: &mut Vec<EventTag>,
+    ) -> Result {
+        let processes = self.context.plan.spec.event_time.is_some_and(|spec| spec.late == Late::Process);
+        retain(events, tags, |event, tag| {
+            let (time, due) = (event.time(), tag.lateness.closed.max(closed.unwrap_or(i64::MIN)));
+            if due <= time {
+                return Ok(true);
+            }
+            let (has_missed, can_enter) = match &step.kind {
+                StepKind::Window(WindowPlan { assigner: WindowAssigner::Grid(grid), .. }) => {
+                    (grid.first_open(time) < grid.first_open(due), !grid.windows(time, due).is_empty())
+                }
+                kind => (matches!(kind, StepKind::Join { .. }), true),
+            };
+            if has_missed {
+                self.report_missed(step.step, event, *tag)?;
+                tag.lateness.is_counted = true;
+            }
+            *event = event.due_at(due);
+            Ok(can_enter && (processes || !has_missed))
+        })
+    }
+
+    /// Puts an event on the step's stream of late ones or, if nothing reads that, with the dead letters.
+    pub fn report_missed(&mut self, step: usize, event: &Event, mut tag: EventTag) -> Result {
+        let graph = &self.context.plan.graph;
+        self.chain.metrics.late_events += i64::from(!std::mem::replace(&mut tag.lateness.is_counted, true));
+        let Some(late) = graph.steps[step].late.filter(|late| !graph.stream(*late).readers.is_empty()) else {
+            return self.chain.fail(self.context, FailedInput::Missed(step, event), tag, MISSED);
+        };
+        let event = Event::new(event.key(), event.value(), event.time(), &graph.stream(late).name);
+        self.chain.route(self.context, late, &[event], &[tag])
     }
 
     fn report(&mut self, late: Late, source: usize, event: &Event, tag: EventTag) -> Result {
@@ -97,12 +145,12 @@ fn first_waiting_reader(context: &RuntimeContext, stream: &str) -> Option<usize>
 fn retain(
     events: &mut Vec<Event>,
     tags: &mut Vec<EventTag>,
-    mut keep: impl FnMut(&Event, EventTag) -> Result<bool>,
+    mut keep: impl FnMut(&mut Event, &mut EventTag) -> Result<bool>,
 ) -> Result {
     let mut kept = 0;
     for index in 0..events.len() {
-        let (event, tag) = (events[index], tags[index]);
-        if keep(&event, tag)? {
+        let (mut event, mut tag) = (events[index], tags[index]);
+        if keep(&mut event, &mut tag)? {
             (events[kept], tags[kept]) = (event, tag.checked());
             kept += 1;
         }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use slatemill_protocol::stream::{DEAD_LETTERS, EVENTS, LATE_EVENTS};
 use slatemill_state::ShardGroup;
 
+use super::window_key::WindowKey;
 use crate::messages::{IntervalMetrics, StepLoad};
-use crate::plan::Plan;
+use crate::plan::{Plan, StatefulStep};
 
 /// Only a key with this share of some batch can be among the hottest of its step.
 const NOTABLE: usize = 32;
@@ -18,6 +19,8 @@ pub struct ThreadMetrics {
     pub late_events: i64,
     /// The events of each stream.
     pub streams: Vec<u64>,
+    /// How many more timers each stateful step has.
+    pub timers: Vec<i64>,
     /// The loads since the last [`close_load`](Self::close_load), and those before it.
     steps: Vec<StepLoad>,
     closed: IntervalMetrics,
@@ -29,22 +32,27 @@ impl ThreadMetrics {
     pub fn new(plan: &Plan) -> Self {
         Self {
             streams: vec![0; plan.graph.streams.len()],
+            timers: vec![0; plan.stateful.len()],
             steps: vec![StepLoad::default(); plan.spec.steps.len()],
             shards: plan.spec.shards as usize,
             ..Self::default()
         }
     }
 
+    pub fn count(&mut self, counters: Vec<(String, i64)>) {
+        self.closed.count(counters);
+    }
+
     /// An updater has had one event for each of `slots`, less the calls that were `put_off`.
     pub fn note_batch(
         &mut self,
-        step: usize,
+        step: &StatefulStep,
         group: &ShardGroup,
         slots: &[u32],
         put_off: &[u32],
         took: Duration,
     ) {
-        let load = &mut self.steps[step];
+        let load = &mut self.steps[step.step];
         load.time += took;
         load.shards.resize(self.shards, 0);
         self.per_slot.clear();
@@ -54,7 +62,8 @@ impl ThreadMetrics {
         for (slot, &events) in (0..).zip(&self.per_slot) {
             load.shards[group.shard(slot) as usize] += u64::from(events);
             if events as usize * NOTABLE >= slots.len() {
-                load.note_key(&String::from_utf8_lossy(group.key(slot)), events.into());
+                let key = step.window().map_or(group.key(slot), |_| WindowKey::decode(group.key(slot)).key);
+                load.note_key(&String::from_utf8_lossy(key), events.into());
             }
         }
     }
@@ -69,14 +78,17 @@ impl ThreadMetrics {
 
     /// All that it has counted since the last time, and the loads that are closed.
     pub fn take(&mut self, plan: &Plan) -> IntervalMetrics {
-        let Self { source_events, dead_letters, late_events, streams, steps, closed, .. } =
+        let Self { source_events, dead_letters, late_events, streams, timers, steps, mut closed, .. } =
             std::mem::replace(self, Self::new(plan));
         self.steps = steps;
         let late = plan.spec.event_time.map(|_| (LATE_EVENTS, late_events));
         let counters = [(EVENTS, source_events), (DEAD_LETTERS, dead_letters)].into_iter().chain(late);
         let streams = plan.graph.streams.iter().zip(streams).filter(|(_, events)| *events > 0);
+        closed.count(counters.map(|(name, count)| (name.into(), count)));
+        for (step, growth) in plan.stateful.iter().zip(timers).filter(|(_, growth)| *growth != 0) {
+            closed.state_of(&step.name).timers += growth;
+        }
         IntervalMetrics {
-            counters: counters.map(|(name, count)| (name.into(), count)).collect(),
             streams: streams.map(|(stream, events)| (stream.name.clone(), events)).collect(),
             ..closed
         }

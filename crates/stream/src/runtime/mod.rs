@@ -1,65 +1,115 @@
 //! Carries out ticks on one member's threads.
 
+mod assets;
 mod chain;
+mod code;
 mod context;
 mod dead_letters;
+mod erasure;
 mod function;
+mod held_event;
+mod inspect;
+mod join;
 mod lateness;
 mod limits;
 mod metrics;
 mod outbox;
 mod poison;
 mod reorder;
+mod replay;
+mod selection;
+mod sink_output;
 mod slate_batch;
 mod snapshot;
+mod tables;
 mod task_runner;
 mod time_observer;
 mod trace;
 mod updater;
+mod upkeep;
+mod window_key;
+mod window_trigger;
+mod window_updater;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use slatemill_functions::Functions;
 
+pub use self::assets::Assets;
 pub use self::context::{RuntimeContext, state_config};
+pub use self::erasure::{holds_key, stored_steps};
 pub use self::function::StepFunction;
-pub use self::snapshot::{IntervalOutput, LocalSnapshot};
+pub use self::reorder::ReorderBuffer;
+pub use self::sink_output::SpoolStore;
+pub use self::snapshot::{IntervalOutput, LocalSnapshot, note_sizes};
 use self::task_runner::{Task, TaskRunner};
 use self::time_observer::LateBounds;
 pub use self::trace::CallTrace;
+pub use self::upkeep::Upkeep;
 use crate::error::Result;
 use crate::exchange::Membership;
-use crate::messages::{Barrier, EventBatch, Frame, IntervalMetrics, RoundStats, Tick};
+use crate::messages::{Barrier, EventBatch, Frame, IntervalMetrics, RoundStats, TableVersion, Tick};
 use crate::progress::Ticker;
 
 pub struct Engine {
     pub context: RuntimeContext,
+    assets: Arc<Assets>,
+    functions: Functions,
     runners: Vec<TaskRunner>,
     /// The time spent on rounds since the last barrier.
     busy: Duration,
 }
 
 impl Engine {
-    pub fn new(context: RuntimeContext, functions: &Functions) -> Result<Self> {
+    pub fn new(context: RuntimeContext, assets: Arc<Assets>, functions: Functions) -> Result<Self> {
         let Membership { threads, me, .. } = &context.exchange.members;
-        let runners = (0..threads[*me] as usize).map(|thread| TaskRunner::new(thread, &context, functions));
-        Ok(Self { runners: runners.collect::<Result<_>>()?, busy: Duration::ZERO, context })
+        let runners = (0..threads[*me] as usize).map(|thread| TaskRunner::new(thread, &context, &functions));
+        Ok(Self {
+            runners: runners.collect::<Result<_>>()?,
+            busy: Duration::ZERO,
+            context,
+            assets,
+            functions,
+        })
+    }
+
+    /// Builds the user's functions anew, since one may have kept a table. Called only between ticks.
+    pub fn replace_tables(&mut self, versions: &[TableVersion]) -> Result {
+        let functions = self.functions.with_tables(self.assets.tables.load(&self.context.plan, versions)?);
+        self.runners.iter_mut().try_for_each(|runner| runner.chain.rebuild(&self.context, &functions))?;
+        self.functions = functions;
+        Ok(())
     }
 
     /// Does this member's part of a tick's first round.
-    pub fn map(&mut self, tick: Tick, ticker: &Ticker) -> Result {
+    pub fn map(&mut self, mut tick: Tick, ticker: &Ticker) -> Result {
         if tick.release.is_none() && self.context.tick.release.is_some() {
             self.close_loads();
         }
-        let RuntimeContext { exchange, state, .. } = &self.context;
+        let RuntimeContext { plan, exchange, state, .. } = &self.context;
+        let replay =
+            Some(std::mem::take(&mut tick.replayed)).filter(|lines| !lines.is_empty()).map(Task::Replay);
+        let mut sources = Vec::from_iter(tick.pieces.iter().map(|piece| piece.source));
+        sources.retain(|source| plan.spec.sources[*source].watermark);
+        let unparks =
+            state.groups.iter().enumerate().filter(|_| !sources.is_empty()).filter_map(|(index, group)| {
+                let group = group.lock();
+                let parked =
+                    plan.stateful.iter().filter(|step| group.next_timer(step.tables.parked).is_some());
+                let fed = parked.filter(|step| step.sources.iter().any(|source| sources.contains(source)));
+                Some(Vec::from_iter(fed.map(|step| step.tables.slates)))
+                    .filter(|steps| !steps.is_empty())
+                    .map(|steps| Task::Unpark(index, steps))
+            });
         let timers = (0..state.groups.len()).filter(|_| tick.timers).map(Task::Timers);
         let releases = (0..state.groups.len()).filter(|_| tick.release.is_some()).map(Task::Release);
         let pieces =
             tick.pieces.iter().filter(|piece| piece.member == exchange.members.me).cloned().map(Task::Piece);
-        let tasks = timers.chain(releases).chain(pieces).collect();
+        let tasks = unparks.chain(timers).chain(releases).chain(pieces).chain(replay).collect();
         self.context.begin_tick(tick);
         self.run_round(ticker, tasks)
     }
@@ -102,7 +152,10 @@ impl Engine {
             sent += runner.chain.outbox.end_round(&context.exchange.members.routes, &mut batches);
         }
         let (pending, dirty) = context.pending_work();
-        for (member, message) in ticker.send(batches, RoundStats { sent, dirty, pending, mapped }).enumerate()
+        let sinks = context.sinks.iter().enumerate();
+        let columns = sinks.filter_map(|(index, sink)| Some((index, sink.take_new_columns()?))).collect();
+        for (member, message) in
+            ticker.send(batches, RoundStats { sent, dirty, pending, mapped, columns }).enumerate()
         {
             context.exchange.send(member, Frame::Message(message));
         }
@@ -122,17 +175,18 @@ impl Engine {
         if barrier.is_last {
             self.context.state.slates.stop_compacting();
         }
-        self.snapshot()
+        barrier.rolls.iter().for_each(|roll| self.context.sinks[roll.sink].set_columns(&roll.columns));
+        self.snapshot(barrier)
     }
 
     /// Sets aside all that has changed so far, even by a task that was cut short.
-    pub fn snapshot(&mut self) -> Result<LocalSnapshot> {
+    pub fn snapshot(&mut self, barrier: Barrier) -> Result<LocalSnapshot> {
         let mut metrics =
             IntervalMetrics { busy: std::mem::take(&mut self.busy), ..IntervalMetrics::default() };
         for TaskRunner { chain, .. } in &mut self.runners {
             chain.flush_sinks(&self.context)?;
             metrics.merge(chain.take_metrics(&self.context.plan));
         }
-        LocalSnapshot::take(&self.context, metrics)
+        LocalSnapshot::take(&self.context, metrics, barrier)
     }
 }

@@ -1,237 +1,232 @@
-//! Under `eventTime`: the events that wait for one updater in one group.
+//! Under `eventTime`: the events that wait for one stateful step in one group.
 //!
-//! They wait in memory. At a checkpoint, or when there are too many, each is spilled as a slate of a table of the
-//! step's own, in its key's shard, with its time as the timer. So they spill, survive and move as slates do.
+//! They wait in memory. At a checkpoint, or when there are too many, they are spilled in *chunks*: consecutive events of
+//! one shard, as a slate of a table of the step's own, with the first one's time as the timer. So they spill, survive and
+//! move as slates do.
+
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
-use bytes::{Buf, BufMut};
-use slatemill_sdk::stream::{Event, Json};
-use slatemill_state::{ShardGroup, hash, hash_beside};
+use slatemill_sdk::stream::Event;
+use slatemill_state::{ShardGroup, hash, hash_beside, shard_of};
 
-use super::limits::BATCH_EVENTS;
-use crate::error::{EpochError, Result};
-use crate::messages::{EventTag, LinePosition};
+use super::held_event::{HeldEvent, SortKey, malformed};
+use crate::error::Result;
+use crate::messages::EventTag;
 
 /// A batch ends with the event that takes it to this size.
 const BATCH_BYTES: usize = 4 << 20;
+const CHUNK_BYTES: (usize, usize) = (1 << 10, 32 << 10);
+/// A chunk of each shard is in memory while the events of one spill are read back. That is to take a small part of the room.
+const CHUNKS_PER_SHARD: usize = 16;
+const CHUNKS_AT_ONCE: usize = 4;
 
-/// Events of one time are in source order, and those of one cause in the order in which they came.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct SortKey {
-    time: i64,
-    position: u64,
-    /// The checkpoint that the epoch started from. No two epochs that leave events behind have the same.
-    base_checkpoint: u64,
-    serial: u64,
+/// Events in order. Most arrive so, and those cost no comparisons.
+#[derive(Default)]
+struct EventQueue {
+    sorted: VecDeque<HeldEvent>,
+    others: BinaryHeap<Reverse<HeldEvent>>,
+    bytes: usize,
 }
 
-impl SortKey {
-    /// All but the time, as a slate's key that sorts as this does.
-    fn key(&self) -> [u8; 24] {
-        let mut key = [0; 24];
-        let mut rest = &mut key[..];
-        [self.position, self.base_checkpoint, self.serial]
-            .into_iter()
-            .for_each(|number| rest.put_u64(number));
-        key
+impl EventQueue {
+    fn push(&mut self, held: HeldEvent) {
+        self.bytes += held.bytes();
+        if self.sorted.back().is_none_or(|last| last.order < held.order) {
+            self.sorted.push_back(held);
+        } else {
+            self.others.push(Reverse(held));
+        }
     }
 
-    fn of_key(mut key: &[u8], time: i64) -> Option<Self> {
-        let mut number = || key.try_get_u64().ok();
-        Some(Self { time, position: number()?, base_checkpoint: number()?, serial: number()? })
+    fn first(&self) -> Option<SortKey> {
+        let firsts = self.sorted.front().into_iter().chain(self.others.peek().map(|first| &first.0));
+        firsts.map(|first| first.order).min()
     }
-}
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct BufferedEvent {
-    order: SortKey,
-    /// The hops and the lengths of the next two, the stream's name, the key and the value. A stream's number would not
-    /// outlast an edit.
-    body: Box<[u8]>,
-}
-
-impl BufferedEvent {
-    pub fn open(&self) -> Result<(Event<'_>, EventTag)> {
-        let read = |mut body| {
-            let mut number = || Buf::try_get_u16_le(&mut body).ok();
-            let (hops, stream_bytes, key_bytes) = (number()?, number()?, number()?);
-            let (stream, rest) = <[u8]>::split_at_checked(body, stream_bytes.into())?;
-            let (key, value) = rest.split_at_checked(key_bytes.into())?;
-            let (key, stream) = (str::from_utf8(key).ok()?, str::from_utf8(stream).ok()?);
-            let tag = EventTag { hops, ..EventTag::new(LinePosition(self.order.position)) };
-            Some((Event::new(key, Json::trusted(value), self.order.time, stream), tag))
+    fn pop(&mut self) -> Option<HeldEvent> {
+        let is_other = |Reverse(other): &Reverse<HeldEvent>| {
+            self.sorted.front().is_none_or(|first| other.order < first.order)
         };
-        read(&self.body[..]).ok_or_else(malformed)
+        let first = match self.others.peek().is_some_and(is_other) {
+            true => self.others.pop()?.0,
+            false => self.sorted.pop_front()?,
+        };
+        self.bytes -= first.bytes();
+        Some(first)
     }
 
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + self.body.len()
+    fn into_sorted(self) -> Vec<HeldEvent> {
+        let mut all = Vec::from(self.sorted);
+        all.extend(self.others.into_iter().map(|other| other.0));
+        all.sort();
+        all
     }
 }
 
 #[derive(Default)]
 pub struct ReorderBuffer {
     table: usize,
-    /// The most bytes to keep in memory.
+    shards: u32,
+    /// The most bytes that the buffers of its group keep in memory together.
     room: usize,
     base_checkpoint: u64,
     serial: u64,
-    waiting: BinaryHeap<Reverse<BufferedEvent>>,
-    bytes: usize,
+    waiting: EventQueue,
     /// Every event in the table comes after this.
     floor: Option<SortKey>,
     /// How many more it holds than at the last barrier.
     pub growth: i64,
+    /// The time up to which its step's windows or join may have emitted, in this group.
+    pub closed: Option<i64>,
     /// How many events or timers the step's function is given at once.
     pub batch_size: usize,
 }
 
 impl ReorderBuffer {
-    pub fn new(table: usize, room: usize, base_checkpoint: u64) -> Self {
-        Self { table, room, base_checkpoint, batch_size: 16, ..Self::default() }
+    pub fn new(table: usize, shards: u32, room: usize, base_checkpoint: u64) -> Self {
+        Self { table, shards, room, base_checkpoint, batch_size: 16, ..Self::default() }
     }
 
-    pub fn add(&mut self, group: &mut ShardGroup, events: &[Event], tags: &[EventTag], now: i64) -> Result {
+    /// Each waits until the time at which it is due. Those of the stream `last` come after the others of their time.
+    pub fn add(&mut self, events: &[Event], tags: &[EventTag], last: Option<&str>) {
         for (event, tag) in events.iter().zip(tags) {
-            let (stream, key) = (event.stream().as_bytes(), event.key().as_bytes());
-            let numbers = [tag.hops, stream.len() as u16, key.len() as u16].map(u16::to_le_bytes);
-            let body = [numbers.as_flattened(), stream, key, event.value().as_bytes()].concat().into();
             self.serial += 1;
-            let order = SortKey {
-                time: event.time(),
-                position: tag.position.0,
-                base_checkpoint: self.base_checkpoint,
-                serial: self.serial,
-            };
-            self.put_back(BufferedEvent { order, body });
+            let order = SortKey::new(
+                event.due(),
+                tag.position,
+                last == Some(event.stream()),
+                (self.base_checkpoint, self.serial),
+            );
+            self.put_back(HeldEvent::new(order, event, *tag));
         }
-        if self.bytes > self.room { self.spill(group, now) } else { Ok(()) }
     }
 
-    pub fn put_back(&mut self, held: BufferedEvent) {
+    pub fn put_back(&mut self, held: HeldEvent) {
         self.growth += 1;
-        self.bytes += held.bytes();
-        self.waiting.push(Reverse(held));
+        self.waiting.push(held);
+    }
+
+    /// Spills the largest of a group's buffers, until all fit in their room.
+    pub fn trim_all(buffers: &mut [Self], group: &mut ShardGroup, now: i64) -> Result {
+        while let bytes = buffers.iter().map(|buffer| buffer.waiting.bytes).sum::<usize>()
+            && let Some(largest) = buffers.iter_mut().max_by_key(|buffer| buffer.waiting.bytes)
+            && bytes > largest.room
+        {
+            largest.spill(group, now)?;
+        }
+        Ok(())
     }
 
     /// None of its events is earlier than this.
     pub fn earliest(&self, group: &ShardGroup) -> Option<i64> {
-        let in_memory = self.waiting.peek().map(|first| first.0.order.time);
-        in_memory.into_iter().chain(group.next_timer(self.table)).min()
+        self.waiting.first().map(|first| first.time).into_iter().chain(group.next_timer(self.table)).min()
     }
 
     /// Gives up its first events, in order: a batch of them at most, and none later than `limit`.
-    pub fn take(&mut self, group: &mut ShardGroup, limit: i64, now: i64) -> Result<Vec<BufferedEvent>> {
+    pub fn take(&mut self, group: &mut ShardGroup, limit: i64, now: i64) -> Result<Vec<HeldEvent>> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut spilled = group.next_timer(self.table).filter(|time| *time <= limit);
         while batch.len() < self.batch_size && bytes < BATCH_BYTES {
-            let spilled = group.next_timer(self.table).filter(|time| *time <= limit);
-            let is_next = |Reverse(first): &Reverse<BufferedEvent>| {
-                let before_table =
-                    spilled.is_none_or(|time| first.order.time < time) || Some(first.order) <= self.floor;
-                first.order.time <= limit && before_table
+            let is_next = |first: SortKey| {
+                first.time <= limit
+                    && (spilled.is_none_or(|time| first.time < time) || Some(first) <= self.floor)
             };
-            if self.waiting.peek().is_some_and(is_next) {
-                batch.extend(self.waiting.pop().map(|first| first.0).inspect(|held| bytes += held.bytes()));
+            if self.waiting.first().is_some_and(is_next) {
+                batch.extend(self.waiting.pop().inspect(|held| bytes += held.bytes()));
             } else if spilled.is_some() {
+                // Chunks that each span a long time overlap, and all would end up in memory.
+                if self.waiting.bytes > self.room {
+                    self.spill_after(self.room / 2, group, now)?;
+                }
                 self.fetch(group, limit, now)?;
+                spilled = group.next_timer(self.table).filter(|time| *time <= limit);
             } else {
                 break;
             }
         }
-        self.bytes -= bytes;
+        if self.waiting.bytes == 0 {
+            self.waiting = EventQueue::default();
+        }
         self.growth -= batch.len() as i64;
         Ok(batch)
     }
 
-    /// Moves the table's first events to memory.
+    /// Moves the table's first chunks to memory.
     fn fetch(&mut self, group: &mut ShardGroup, limit: i64, now: i64) -> Result {
-        for slot in 0..group.due(self.table, limit, now, self.batch_size)? {
-            let order = group.timer(slot).and_then(|time| SortKey::of_key(group.key(slot), time));
-            let (order, body) = order.zip(group.value(slot)).ok_or_else(malformed)?;
-            let held = BufferedEvent { order, body: body.into() };
+        for slot in 0..group.due(self.table, limit, now, CHUNKS_AT_ONCE)? {
+            let (time, chunk) = group.timer(slot).zip(group.value(slot)).ok_or_else(malformed)?;
+            let events = HeldEvent::decode_chunk(group.key(slot), time, chunk).ok_or_else(malformed)?;
+            self.floor = events.first().map(|first| first.order);
+            events.into_iter().for_each(|held| self.waiting.push(held));
             group.put(slot, None, None);
-            self.floor = Some(order);
-            self.bytes += held.bytes();
-            self.waiting.push(Reverse(held));
         }
         Ok(())
     }
 
     /// Moves all that is in memory to the table.
     pub fn spill(&mut self, group: &mut ShardGroup, now: i64) -> Result {
-        (self.bytes, self.floor) = (0, None);
-        let mut slots = Vec::new();
-        for batch in std::mem::take(&mut self.waiting).into_vec().chunks(BATCH_EVENTS) {
-            let names = Vec::from_iter(batch.iter().map(|held| held.0.order.key()));
-            let keys = batch.iter().zip(&names).map(|(held, name)| {
-                Ok((hash_beside(name, hash(held.0.open()?.0.key().as_bytes())), &name[..]))
-            });
-            group.load(self.table, &keys.collect::<Result<Vec<_>>>()?, now, &mut slots)?;
-            for (Reverse(held), slot) in batch.iter().zip(&slots) {
-                group.put(*slot, Some(&held.body), Some(held.order.time));
+        self.spill_after(0, group, now)
+    }
+
+    /// Keeps about `kept_bytes` of the first events.
+    fn spill_after(&mut self, kept_bytes: usize, group: &mut ShardGroup, now: i64) -> Result {
+        let shards = group.shards().iter().count().max(1);
+        let chunk_bytes = (self.room / shards / CHUNKS_PER_SHARD).clamp(CHUNK_BYTES.0, CHUNK_BYTES.1);
+        let mut open = BTreeMap::<u32, Chunk>::new();
+        self.floor = None;
+        for held in std::mem::take(&mut self.waiting).into_sorted() {
+            if self.waiting.bytes < kept_bytes {
+                self.waiting.push(held);
+                continue;
+            }
+            let hash = hash(held.open()?.0.key().as_bytes());
+            let shard = shard_of(hash, self.shards);
+            let chunk =
+                open.entry(shard).or_insert_with(|| Chunk { hash, first: held.order, events: Vec::new() });
+            held.encode(&mut chunk.events);
+            if chunk.events.len() >= chunk_bytes {
+                open.remove(&shard).iter().try_for_each(|chunk| chunk.store(group, self.table, now))?;
+            }
+        }
+        open.values().try_for_each(|chunk| chunk.store(group, self.table, now))
+    }
+
+    /// Removes the spilled events of one key. It must have none in memory.
+    pub fn erase(&mut self, group: &mut ShardGroup, key: &str, now: i64) -> Result {
+        let hash = hash(key.as_bytes());
+        for name in group.keys(self.table, shard_of(hash, self.shards), b"")? {
+            group.load(self.table, &[(hash_beside(&name, hash), &name)], now, &mut Vec::new())?;
+            let (time, chunk) = group.timer(0).zip(group.value(0)).ok_or_else(malformed)?;
+            let mut events = HeldEvent::decode_chunk(&name, time, chunk).ok_or_else(malformed)?;
+            let erased =
+                events.extract_if(.., |held| held.open().is_ok_and(|(event, _)| event.key() == key)).count();
+            if erased > 0 {
+                self.growth -= erased as i64;
+                group.put(0, None, None);
+                events.into_iter().for_each(|held| self.waiting.push(held));
+                self.spill(group, now)?;
             }
         }
         Ok(())
     }
 }
 
-fn malformed() -> EpochError {
-    EpochError::transient("a held event is malformed; was the checkpoint written by a newer version?")
+struct Chunk {
+    /// Of a key in its shard.
+    hash: u64,
+    first: SortKey,
+    events: Vec<u8>,
 }
 
-#[cfg(test)]
-mod tests {
-    use slatemill_state::{Layout, SlateStore, StateConfig, TableSpec};
-    use slatemill_store::{Durability, Location, Stores};
-
-    use super::*;
-
-    #[test]
-    fn events_leave_in_order_through_memory_spills_and_restarts() {
-        let (folder, runtime) = (tempfile::tempdir().unwrap(), tokio::runtime::Runtime::new().unwrap());
-        let config = StateConfig {
-            stores: Stores::new(runtime.handle().clone(), Durability::Unsynced),
-            folder: Location::local(folder.path()).unwrap(),
-            scratch: folder.path().into(),
-            steps: vec![TableSpec { name: "held".into(), ttl: None }],
-            shards: 4,
-            groups: vec![(0..4).into()],
-            cache_bytes: 32 << 10,
-            batch_bytes: 1 << 10,
-            memory: slatemill_memory::Budget::new(64 << 10),
-        };
-        let (mut random, mut layout) = (fastrand::Rng::with_seed(1), Layout::default());
-        let (mut expected, mut found, mut limit, mut held) = (Vec::new(), Vec::new(), 0, 0);
-        for base_checkpoint in 0..6 {
-            let (slates, mut groups) = runtime.block_on(SlateStore::open(config.clone(), &layout)).unwrap();
-            let (group, mut buffer) = (&mut groups[0], ReorderBuffer::new(0, 8 << 10, base_checkpoint));
-            for _ in 0..20 {
-                for _ in 0..random.usize(..100) {
-                    let (time, value) = (limit + random.i64(1..40), expected.len().to_string());
-                    let tag = EventTag::new(LinePosition(expected.len() as u64 / 3));
-                    let event = Event::new(&value, Json::trusted(value.as_bytes()), time, "in");
-                    buffer.add(group, &[event], &[tag], 0).unwrap();
-                    expected.push((time, value));
-                }
-                limit += if base_checkpoint == 5 { 40 } else { random.i64(0..3) };
-                while buffer.earliest(group).is_some_and(|time| time <= limit) {
-                    for held in buffer.take(group, limit, 0).unwrap() {
-                        let (event, _) = held.open().unwrap();
-                        assert_eq!((event.stream(), event.key()), ("in", &*event.value().to_string()));
-                        found.push((event.time(), event.key().to_owned()));
-                    }
-                }
-            }
-            buffer.spill(group, 0).unwrap();
-            held += buffer.growth;
-            assert_eq!(held, (expected.len() - found.len()) as i64);
-            layout = runtime
-                .block_on(slates.upload(vec![group.freeze()], &base_checkpoint.to_string(), 0))
-                .unwrap();
-        }
-        expected.sort_by_key(|(time, _)| *time);
-        assert_eq!(found, expected);
+impl Chunk {
+    fn store(&self, group: &mut ShardGroup, table: usize, now: i64) -> Result {
+        let name = self.first.chunk_name();
+        group.load(table, &[(hash_beside(&name, self.hash), &name)], now, &mut Vec::new())?;
+        group.put(0, Some(&self.events), Some(self.first.time));
+        Ok(())
     }
 }

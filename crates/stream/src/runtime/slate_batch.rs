@@ -2,19 +2,11 @@
 
 use std::time::Instant;
 
-use slatemill_sdk::stream::Event;
-use slatemill_sdk::stream::engine::Slates;
-use slatemill_state::{ShardGroup, hash};
+use slatemill_sdk::stream::engine::{EntryVisitor, SlateState, Slates, StoredEntries};
+use slatemill_state::{EntryTree, ShardGroup};
 
-use super::context::RuntimeContext;
-use crate::error::{EpochError, Result};
-use crate::messages::{EventTag, LinePosition};
-use crate::plan::Plan;
-
-/// A timer that is set for this long ago was not counted from the present.
-const LONG_AGO_MS: i64 = 24 * 3_600_000;
-/// A time before 1973, such as 0, is no date: it means "at once".
-const LEAST_DATE_MS: i64 = 100_000_000_000;
+use crate::error::Result;
+use crate::plan::StepTables;
 
 pub struct SlateBatch {
     pub slates: Slates,
@@ -22,66 +14,102 @@ pub struct SlateBatch {
     pub slots: Vec<u32>,
     /// When they began to be loaded.
     pub began: Instant,
+    tables: StepTables,
+    /// The slot of the first of `slates`. The others follow it.
+    first_slot: u32,
+}
+
+impl Default for SlateBatch {
+    fn default() -> Self {
+        let (slates, slots, tables, first_slot) = Default::default();
+        Self { slates, slots, began: Instant::now(), tables, first_slot }
+    }
 }
 
 impl SlateBatch {
-    pub fn new(plan: &Plan) -> Self {
-        let slates = if plan.spec.event_time.is_some() { Slates::in_time_order() } else { Slates::new() };
-        Self { slates, slots: Vec::new(), began: Instant::now() }
-    }
-
-    /// Takes up the slates of as many of the first `events` as fit, and gives how many slates there are.
-    pub fn load(&mut self, group: &mut ShardGroup, table: usize, events: &[Event], now: i64) -> Result<u32> {
-        let keys: Vec<_> =
-            events.iter().map(|event| event.key().as_bytes()).map(|key| (hash(key), key)).collect();
+    /// Takes up the slates of as many of the first `keys` as fit, and gives how many slates there are.
+    pub fn load(
+        &mut self,
+        group: &mut ShardGroup,
+        tables: StepTables,
+        keys: &[(u64, &[u8])],
+        now: i64,
+    ) -> Result<u32> {
         self.began = Instant::now();
-        let slots = group.load_leading(table, &keys, now, &mut self.slots)?;
-        self.slates.clear();
-        for slot in 0..slots {
-            // The timer of a slate that has expired goes with it.
-            let value = group.value(slot);
-            self.slates.push(value, value.and_then(|_| group.timer(slot)));
-        }
+        let slots = group.load_leading(tables.slates, keys, now, &mut self.slots)?;
+        self.copy(group, tables, 0..slots);
         Ok(slots)
     }
 
-    /// Puts what the call has changed into the group, and gives its size.
-    pub fn store(&self, group: &mut ShardGroup) -> usize {
-        let mut bytes = 0;
-        for (slot, value, timer) in self.slates.changed() {
-            bytes += value.map_or(0, <[u8]>::len);
-            group.put(slot, value, timer);
+    /// Takes up slots that the group has loaded.
+    pub fn copy(&mut self, group: &ShardGroup, tables: StepTables, slots: std::ops::Range<u32>) {
+        (self.tables, self.first_slot) = (tables, slots.start);
+        self.slates.clear();
+        for state in slots.map(|slot| group.state(slot)) {
+            // The timer of a window is the engine's.
+            let timer = state.timer.filter(|_| !self.slates.policy.is_refused);
+            self.slates.push(SlateState { timer, ..state });
         }
-        bytes
     }
 
-    /// Without `eventTime` timers fire by the wall clock, which says nothing of the times in the data. So it refuses a
-    /// batch that has set a timer by such a time, before the group takes any of its changes.
-    pub fn check_timers(
-        &self,
-        context: &RuntimeContext,
-        step: usize,
-        group: &ShardGroup,
-        events: &[Event],
-        tags: &[EventTag],
-    ) -> Result {
-        if context.plan.spec.event_time.is_some()
-            || self.slates.changed().all(|(_, _, timer)| timer.is_none())
-        {
-            return Ok(());
+    /// Lends out the slates, the slots and the stored entries.
+    pub fn with_entries<T>(
+        &mut self,
+        group: &mut ShardGroup,
+        work: impl FnOnce(&mut Slates, &[u32], &mut dyn StoredEntries) -> T,
+    ) -> Result<T> {
+        let mut stored =
+            GroupEntries { group, table: self.tables.entries, first_slot: self.first_slot, failure: Ok(()) };
+        let result = work(&mut self.slates, &self.slots, &mut stored);
+        Ok(stored.failure.map(|()| result)?)
+    }
+
+    /// Puts what the calls have changed into the group, and gives its size.
+    pub fn store(&self, group: &mut ShardGroup, now: i64) -> Result<usize> {
+        let mut bytes = 0;
+        for index in self.slates.changed() {
+            bytes += self.store_one(group, index, self.slates.get(index).timer, now)?;
         }
-        let wall = context.tick.clock.wall;
-        let set_for = |slot| self.slates.get(slot).1.filter(|time| Some(*time) != group.timer(slot));
-        let found = events.iter().zip(tags).zip(&self.slots).find(|((event, tag), slot)| {
-            let is_from_data =
-                |time| event.time() != wall || (LEAST_DATE_MS..wall - LONG_AGO_MS).contains(&time);
-            tag.position != LinePosition::TIMER && set_for(**slot).is_some_and(is_from_data)
-        });
-        let Some(((_, tag), _)) = found else { return Ok(()) };
-        let (origin, name) = (context.trace.origin(tag.position), &context.plan.spec.steps[step].name);
-        Err(EpochError::job(format!(
-            "{origin}: step {name:?} set a timer by a time that comes from the data, and without eventTime it would \
-             fire by the wall clock; add `eventTime: {{}}` to the spec, and `time` to the source"
-        )))
+        for slot in self.slates.parked().iter().map(|index| self.first_slot + index) {
+            let key = group.key(slot).to_vec();
+            let parked = group.add(self.tables.parked, group.shard(slot), &key)?;
+            group.put(parked, Some(b"1"), Some(0));
+        }
+        Ok(bytes)
+    }
+
+    /// Puts one slate into the group, with this timer, and gives its size.
+    #[inline]
+    pub fn store_one(
+        &self,
+        group: &mut ShardGroup,
+        index: u32,
+        timer: Option<i64>,
+        now: i64,
+    ) -> Result<usize> {
+        let (slot, mut state) = (self.first_slot + index, SlateState { timer, ..self.slates.get(index) });
+        let mut bytes = state.value.map_or(0, <[u8]>::len);
+        if let Some(changes) = self.slates.entry_changes(index) {
+            bytes += changes.changed.values().flatten().map(Vec::len).sum::<usize>();
+            let created = self.tables.may_expire.then_some(now);
+            state.has_entries = EntryTree::of(group, self.tables.entries, slot).apply(changes, created)?;
+        }
+        group.put_state(slot, state);
+        Ok(bytes)
+    }
+}
+
+struct GroupEntries<'a> {
+    group: &'a mut ShardGroup,
+    table: usize,
+    first_slot: u32,
+    failure: slatemill_store::Result<()>,
+}
+
+impl StoredEntries for GroupEntries<'_> {
+    fn scan(&mut self, index: u32, start: &[u8], visit: EntryVisitor) {
+        if self.failure.is_ok() {
+            self.failure = EntryTree::of(self.group, self.table, self.first_slot + index).scan(start, visit);
+        }
     }
 }

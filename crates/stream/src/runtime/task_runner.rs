@@ -11,15 +11,18 @@ use super::context::RuntimeContext;
 use super::dead_letters::FailedInput;
 use super::lateness::LateFilter;
 use super::limits::BATCH_EVENTS;
+use super::reorder::ReorderBuffer;
+use super::replay::Replay;
 use super::slate_batch::SlateBatch;
 use super::time_observer::TimeObserver;
 use super::updater::Updater;
+use super::upkeep::Upkeep;
 use crate::error::Result;
 use crate::exchange::sort_batch;
 use crate::messages::{
     EventBatch, EventRecord, EventTag, LinePosition, MappedTime, TickPiece, each_record, malformed_events,
 };
-use crate::plan::ParsedEvent;
+use crate::plan::{ParsedEvent, StatefulStep, StepKind};
 
 /// How many of one group's timers go off for one step in a tick. The rest open another at once.
 const TIMERS_PER_TICK: usize = 1024;
@@ -29,8 +32,12 @@ const TICK_TIME: Duration = Duration::from_millis(200);
 pub enum Task {
     /// Parse and map these lines.
     Piece(TickPiece),
+    /// Give these dead letters to the job again.
+    Replay(String),
     /// Fire this group's timers.
     Timers(usize),
+    /// Let the timers that the end of the input had left fire again, for these stateful steps in this group.
+    Unpark(usize, Vec<usize>),
     /// Give this group's updaters what the tick releases.
     Release(usize),
     /// Apply these events to this group, with those that came ahead of their round.
@@ -47,17 +54,25 @@ pub struct TaskRunner {
 impl TaskRunner {
     pub fn new(thread: usize, context: &RuntimeContext, functions: &Functions) -> Result<Self> {
         let chain = OperatorChain::new(thread, context, functions)?;
-        Ok(Self { chain, batch: SlateBatch::new(&context.plan), mapped: Vec::new() })
+        Ok(Self { chain, batch: SlateBatch::default(), mapped: Vec::new() })
     }
 
     pub fn run(&mut self, context: &RuntimeContext, task: Task) -> Result {
         let group = match task {
-            Task::Piece(_) => None,
-            Task::Timers(group) | Task::Release(group) | Task::ShardGroup(group, ..) => Some(group),
+            Task::Piece(_) | Task::Replay(_) => None,
+            Task::Timers(group)
+            | Task::Unpark(group, _)
+            | Task::Release(group)
+            | Task::ShardGroup(group, ..) => Some(group),
         };
         match task {
             Task::Piece(piece) => self.parse(context, &piece)?,
+            Task::Replay(lines) => Replay { chain: &mut self.chain, context }.letters(&lines)?,
             Task::Timers(group) => self.fire_timers(context, group)?,
+            Task::Unpark(group, steps) => steps.into_iter().try_for_each(|step| {
+                let (mut group, now) = (context.state.groups[group].lock(), context.tick.clock.running);
+                Upkeep::new(&mut group, &context.plan.stateful[step], now).unpark()
+            })?,
             Task::Release(group) => self.release(context, group)?,
             Task::ShardGroup(group, batches, Some(sorter)) => {
                 self.apply_sorted(context, group, sorter, batches)?
@@ -74,12 +89,18 @@ impl TaskRunner {
     }
 
     fn fire_timers(&mut self, context: &RuntimeContext, group: usize) -> Result {
-        for (step, _) in context.plan.updaters() {
+        for step in &context.plan.stateful {
             let (mut group, mut left) = (context.state.groups[group].lock(), TIMERS_PER_TICK);
-            let mut updater =
-                Updater { context, chain: &mut self.chain, batch: &mut self.batch, step, group: &mut group };
+            let mut updater = Updater {
+                context,
+                chain: &mut self.chain,
+                batch: &mut self.batch,
+                step,
+                group: &mut group,
+                release: None,
+            };
             while left > 0
-                && let fired @ 1.. = updater.fire(context.tick.clock.wall, left)?
+                && let (fired @ 1.., _) = updater.fire(context.tick.clock.wall, left)?
             {
                 left -= fired;
             }
@@ -90,13 +111,13 @@ impl TaskRunner {
     /// Gives each updater its held events and its timers, each key's in the order of their times.
     fn release(&mut self, context: &RuntimeContext, group: usize) -> Result {
         let (mut buffers, group) = (context.reorder_buffers[group].lock(), &context.state.groups[group]);
-        let limits = context.tick.release.iter().flat_map(|release| &release.limits);
-        for (((step, _), buffer), limit) in context.plan.updaters().zip(&mut *buffers).zip(limits) {
-            let Some(limit) = *limit else { continue };
+        for &own in context.tick.release.iter().flatten() {
+            let (step, buffer, release) =
+                (&context.plan.stateful[own.step], &mut buffers[own.step], Some(own));
             let (chain, batch) = (&mut self.chain, &mut self.batch);
             // The group is unlocked between two batches, so that reads get their turn.
-            while (Updater { context, chain, batch, step, group: &mut group.lock() })
-                .release(buffer, limit)?
+            while (Updater { context, chain, batch, step, group: &mut group.lock(), release })
+                .release(buffer, own.limit)?
                 && context.opened.elapsed() <= TICK_TIME
             {}
         }
@@ -107,7 +128,8 @@ impl TaskRunner {
         let (plan, clock) = (&context.plan, context.tick.clock.wall);
         // A command with no time of its own must not wait for a backlog to reach the present.
         let is_command = plan.spec.event_time.is_some() && !plan.spec.sources[piece.source].watermark;
-        let arrival = if is_command { context.tick.watermark.unwrap_or_default() } else { clock };
+        let arrival =
+            if is_command { context.tick.source_watermarks[piece.source].unwrap_or_default() } else { clock };
         let (mut quoted, mut parsed, mut tags, mut failed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         plan.sources[piece.source].parser.parse(clock, &piece.text, &mut quoted, |line, result| {
             let tag = EventTag::new(LinePosition(piece.position.0 + u64::from(line)));
@@ -132,7 +154,7 @@ impl TaskRunner {
             LateFilter { chain: &mut self.chain, context }.source_events(piece, &mut events, &mut tags)?;
         }
         let spec = plan.spec.event_time.filter(|_| plan.sources[piece.source].is_mapped);
-        self.chain.observer = spec.map(|spec| TimeObserver::new(&spec, clock, piece, &events, &tags));
+        self.chain.observer = spec.map(|spec| TimeObserver::new(&spec, &context.tick, piece, &events, &tags));
         self.chain.route(context, stream, &events, &tags)?;
         self.chain.observer.take().into_iter().for_each(|seen| self.mapped.extend(seen.reports(plan, piece)));
         Ok(())
@@ -162,20 +184,36 @@ impl TaskRunner {
                 tags.push(tag);
             }
             LateFilter { chain: &mut self.chain, context }.mapped_events(step, &mut events, &mut tags)?;
-            if context.plan.spec.steps[step].update.is_none() {
-                self.chain.map(context, step, &events, &tags)?;
-                continue;
-            }
-            let (mut buffers, mut group) =
-                (context.reorder_buffers[group].lock(), context.state.groups[group].lock());
-            if let Some(buffer) = buffers.get_mut(context.plan.table(step)) {
-                buffer.add(&mut group, &events, &tags, context.tick.clock.running)?;
-            } else {
-                let (chain, batch) = (&mut self.chain, &mut self.batch);
-                Updater { context, chain, batch, step, group: &mut group }.update_all(&events, &tags)?;
+            match context.plan.stateful_at(step) {
+                Some(step) => self.update(context, group, step, &mut events, &mut tags)?,
+                None => self.chain.map(context, step, &events, &tags)?,
             }
         }
         Ok(())
+    }
+
+    /// Gives a stateful step its events, or holds them until their time.
+    fn update(
+        &mut self,
+        context: &RuntimeContext,
+        group: usize,
+        step: &StatefulStep,
+        events: &mut Vec<Event>,
+        tags: &mut Vec<EventTag>,
+    ) -> Result {
+        let (mut buffers, mut group) =
+            (context.reorder_buffers[group].lock(), context.state.groups[group].lock());
+        let (chain, batch, buffer) = (&mut self.chain, &mut self.batch, buffers.get_mut(step.tables.slates));
+        if let Some(buffer) = buffer.as_ref().filter(|_| step.is_timed()) {
+            LateFilter { chain, context }.timed_events(step, buffer.closed, events, tags)?;
+        }
+        let Some(buffer) = buffer.filter(|_| step.window().is_none_or(|window| !window.is_order_free)) else {
+            return Updater { context, chain, batch, step, group: &mut group, release: None }
+                .update_all(events, tags);
+        };
+        let last = if let StepKind::Join { as_of_left } = &step.kind { as_of_left.as_deref() } else { None };
+        buffer.add(events, tags, last);
+        ReorderBuffer::trim_all(&mut buffers, &mut group, context.tick.clock.running)
     }
 
     /// Applies what came ahead of a round together with the round's own `batches`.

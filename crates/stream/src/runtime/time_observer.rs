@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use slatemill_crds::stream::{EventTime, StreamId};
 use slatemill_sdk::stream::Event;
 
-use crate::messages::{EventTag, LinePosition, MappedTime, OWN_TIME, Tick, TickPiece, Timing};
+use crate::messages::{EventTag, Lateness, LinePosition, MappedTime, OWN_TIME, Tick, TickPiece, Timing};
 use crate::plan::{Plan, millis};
 
 /// Watches the times with which one piece's events leave the maps for the updaters.
 pub struct TimeObserver {
     first: LinePosition,
-    /// The time that the source gave each line, and whether an event that keeps it is late.
-    own_times: Vec<Option<(i64, bool)>>,
+    /// The time that the source gave each line, and if an event that keeps it is late, what its own input had closed.
+    own_times: Vec<Option<(i64, Option<i64>)>>,
     clock: i64,
     max_delay: i64,
     latest_allowed: i64,
@@ -44,13 +44,20 @@ impl StreamProgress {
 }
 
 impl TimeObserver {
-    pub fn new(spec: &EventTime, clock: i64, piece: &TickPiece, events: &[Event], tags: &[EventTag]) -> Self {
+    pub fn new(
+        spec: &EventTime,
+        tick: &Tick,
+        piece: &TickPiece,
+        events: &[Event],
+        tags: &[EventTag],
+    ) -> Self {
+        let (clock, watermark) = (tick.clock.wall, tick.source_watermarks[piece.source].unwrap_or(i64::MIN));
         let line = |tag: &EventTag| (tag.position.0 - piece.position.0) as usize;
         let mut own_times = vec![None; tags.last().map_or(0, |last| line(last) + 1)];
         let (mut late_before, max_delay) = (piece.late_before, millis(spec.max_delay));
         for (event, tag) in events.iter().zip(tags) {
             let time = event.time();
-            own_times[line(tag)] = Some((time, late_before.is_some_and(|before| time < before)));
+            own_times[line(tag)] = Some((time, late_before.filter(|before| time < watermark.max(*before))));
             late_before = late_before.map(|before| before.max(time.min(clock).saturating_sub(max_delay)));
         }
         Self {
@@ -69,17 +76,20 @@ impl TimeObserver {
         let progress = self.streams.entry(stream.0).or_default();
         let timed = events.iter().map(Event::time).zip(tags).map(|(time, tag)| {
             let own = self.own_times.get((tag.position.0 - self.first.0) as usize).copied().flatten();
-            let timing = if let Some((_, is_late)) = own.filter(|(own, _)| *own == time) {
+            let (late_before, on_time) = if let Some((_, late_before)) = own.filter(|(own, _)| *own == time) {
                 self.latest_own = self.latest_own.max(Some(time));
-                if is_late { Timing::Late } else { Timing::Checked }
+                (late_before, Timing::Checked)
             } else if time > self.latest_allowed {
-                Timing::TooFarAhead
+                (None, Timing::TooFarAhead)
             } else {
                 let before = progress.note(tag.position, time).map(|before| before.min(self.clock));
-                let is_late = before.is_some_and(|before| time < before.saturating_sub(self.max_delay));
-                if is_late { Timing::Late } else { Timing::Mapped }
+                (
+                    before.map(|before| before.saturating_sub(self.max_delay)).filter(|bound| time < *bound),
+                    Timing::Mapped,
+                )
             };
-            EventTag { timing, ..*tag }
+            let lateness = Lateness { closed: late_before.unwrap_or(i64::MIN), ..tag.lateness };
+            EventTag { timing: late_before.map_or(on_time, |_| Timing::Late), lateness, ..*tag }
         });
         timed.collect()
     }
@@ -99,25 +109,31 @@ impl TimeObserver {
     }
 }
 
-/// By stream, the position of each piece of the tick, and the time before which its events are late.
+/// By stream, the position of each piece of the tick, and the times before which its events are late: by their own
+/// input, and by the watermark.
 #[derive(Default)]
-pub struct LateBounds(BTreeMap<String, Vec<(LinePosition, i64)>>);
+pub struct LateBounds(BTreeMap<String, Vec<(LinePosition, Bounds)>>);
+
+type Bounds = (i64, i64);
 
 impl LateBounds {
     pub fn new(spec: &EventTime, tick: &Tick, reports: &[MappedTime]) -> Self {
         let (mut mapped, mut bounds) = (tick.mapped.clone(), Self::default());
         for report in reports {
             let before = report.add_to(&mut mapped, tick.clock.wall);
-            let bound = before.map(|time| time.saturating_sub(millis(spec.max_delay))).max(tick.watermark);
+            let own = before.map_or(i64::MIN, |time| time.saturating_sub(millis(spec.max_delay)));
+            let piece =
+                tick.pieces.get(tick.pieces.partition_point(|piece| piece.position < report.position));
+            let watermark = piece.and_then(|piece| tick.source_watermarks[piece.source]);
             let pieces = bounds.0.entry(report.stream.clone()).or_default();
-            pieces.push((report.position, bound.unwrap_or(i64::MIN)));
+            pieces.push((report.position, (own, watermark.unwrap_or(i64::MIN))));
         }
         bounds
     }
 
-    pub fn is_late(&self, event: &Event, position: LinePosition) -> bool {
+    pub fn of(&self, event: &Event, position: LinePosition) -> Bounds {
         let pieces = self.0.get(event.stream()).map_or(&[][..], Vec::as_slice);
         let before = &pieces[..pieces.partition_point(|(first, _)| *first <= position)];
-        before.last().is_some_and(|(_, bound)| event.time() < *bound)
+        before.last().map_or((i64::MIN, i64::MIN), |(_, bounds)| *bounds)
     }
 }

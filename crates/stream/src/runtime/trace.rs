@@ -46,6 +46,9 @@ impl CallTrace {
         if position == LinePosition::TIMER {
             return "a timer".into();
         }
+        if position == LinePosition::REPLAYED {
+            return "a dead letter that was replayed".into();
+        }
         let named = self.pieces.read().iter().rev().find_map(|(piece, unit)| piece.name(position, unit));
         named.unwrap_or_else(|| "an event that was held".into())
     }

@@ -1,33 +1,48 @@
-//! Brings an updater together with its slates, for events and for timers.
+//! Brings an updater or a join together with its slates, for events and for timers.
 
 use std::time::{Duration, Instant};
 
 use slatemill_sdk::stream::Event;
-use slatemill_state::ShardGroup;
+use slatemill_sdk::stream::engine::TimerPolicy;
+use slatemill_state::{ShardGroup, hash};
 
 use super::chain::OperatorChain;
 use super::context::RuntimeContext;
+use super::held_event::HeldEvent;
 use super::limits::BATCH_EVENTS;
-use super::reorder::{BufferedEvent, ReorderBuffer};
+use super::reorder::ReorderBuffer;
 use super::slate_batch::SlateBatch;
-use crate::error::Result;
-use crate::messages::{EventTag, LinePosition};
+use super::window_trigger::{WindowResults, WindowTrigger};
+use super::window_updater::WindowUpdater;
+use crate::error::{EpochError, Result};
+use crate::messages::{EventTag, LinePosition, StepRelease};
+use crate::plan::{StatefulStep, StepKind, WindowPlan};
 
 /// A batch of held events that takes longer is followed by a smaller one.
 const BATCH_TIME: Duration = Duration::from_millis(50);
+/// A timer that is set for this long ago was not counted from the present.
+const LONG_AGO_MS: i64 = 24 * 3_600_000;
+/// A time before 1973, such as 0, is no date: it means "at once".
+const LEAST_DATE_MS: i64 = 100_000_000_000;
 
 /// One step in one group, for as long as the group is locked.
 pub struct Updater<'a> {
     pub context: &'a RuntimeContext,
     pub chain: &'a mut OperatorChain,
     pub batch: &'a mut SlateBatch,
-    pub step: usize,
+    pub step: &'a StatefulStep,
     pub group: &'a mut ShardGroup,
+    /// Present while it takes what a tick releases.
+    pub release: Option<StepRelease>,
 }
 
 impl Updater<'_> {
     /// Gives it any number of events, a batch at a time.
     pub fn update_all(&mut self, mut events: &[Event], mut tags: &[EventTag]) -> Result {
+        if let Some(window) = self.step.window() {
+            let Self { context, chain, batch, step, group, .. } = self;
+            return WindowUpdater { context, chain, batch, step, window, group }.update_all(events, tags);
+        }
         while !events.is_empty() {
             self.load(events)?;
             let count = self.batch.slots.len();
@@ -41,14 +56,21 @@ impl Updater<'_> {
     /// were any.
     pub fn release(&mut self, buffer: &mut ReorderBuffer, limit: i64) -> Result<bool> {
         let began = Instant::now();
-        let events = buffer.take(self.group, limit, self.context.tick.clock.running)?;
-        let taken = events.len();
+        let held = buffer.take(self.group, limit, self.context.tick.clock.running)?;
+        let taken = held.len();
         // A timer whose key has no event after it can wait until the events are through.
-        let done = if taken == 0 {
-            self.fire(limit, buffer.batch_size)?
-        } else {
-            self.update_in_order(events, buffer)?
+        let (done, closed) = match (&self.step.kind, taken) {
+            (StepKind::Window(window), 0) => self.close_windows(window, limit, buffer.batch_size)?,
+            (_, 0) => self.fire(limit, buffer.batch_size)?,
+            (StepKind::Plain, _) => (self.update_in_order(held, buffer)?, None),
+            (kind, _) => {
+                let (events, tags): (Vec<_>, Vec<_>) =
+                    held.iter().map(HeldEvent::open).collect::<Result<_>>()?;
+                self.update_all(&events, &tags)?;
+                (taken, events.last().map(Event::due).filter(|_| matches!(kind, StepKind::Join { .. })))
+            }
         };
+        buffer.closed = buffer.closed.max(closed.filter(|_| self.step.is_timed()));
         if taken + done == 0 {
             return Ok(false);
         }
@@ -62,34 +84,79 @@ impl Updater<'_> {
         Ok(true)
     }
 
-    /// Fires the earliest timers that `clock` has reached, `most` of them at most, and gives their number.
-    pub fn fire(&mut self, clock: i64, most: usize) -> Result<usize> {
-        let most = most.min(self.chain.batch_sizes[self.step].events());
-        let RuntimeContext { plan, tick, .. } = self.context;
-        let loaded = self.group.due(plan.table(self.step), clock, tick.clock.running, most)?;
-        self.fire_slots(loaded, &Vec::from_iter(0..loaded))?;
-        Ok(loaded as usize)
+    /// Fires the earliest timers that `clock` has reached, `most` of them at most. Gives their number, and the time that
+    /// the step has come to by them.
+    pub fn fire(&mut self, clock: i64, most: usize) -> Result<(usize, Option<i64>)> {
+        let most = most.min(self.chain.batch_sizes[self.step.step].events());
+        let loaded = self.group.due(self.step.tables.slates, clock, self.context.tick.clock.running, most)?;
+        Ok((loaded as usize, self.fire_slots(loaded, &Vec::from_iter(0..loaded))?))
+    }
+
+    /// As [`fire`](Self::fire).
+    fn close_windows(
+        &mut self,
+        window: &WindowPlan,
+        limit: i64,
+        most: usize,
+    ) -> Result<(usize, Option<i64>)> {
+        let Self { context, chain, batch, step, group, .. } = self;
+        let (sliding, now) = (context.sliding[step.tables.slates].as_ref(), context.tick.clock.running);
+        let results = WindowResults::default();
+        let mut trigger =
+            WindowTrigger { step, window, sliding, batch, group, now, results, timer_growth: 0 };
+        let fired = trigger.fire(limit, most)?;
+        chain.metrics.timers[step.tables.slates] += trigger.timer_growth;
+        let (events, stream) =
+            (trigger.results.events(&step.name), context.plan.graph.steps[step.step].outputs[0]);
+        chain.route(context, stream, &events, &vec![EventTag::new(LinePosition::TIMER); events.len()])?;
+        Ok(fired)
+    }
+
+    fn set_policy(&mut self) {
+        // A join drops what has expired before it takes an event, so its timers can wait.
+        let is_plain = !self.step.is_timed();
+        self.batch.slates.policy = TimerPolicy {
+            in_time_order: is_plain && self.context.plan.spec.event_time.is_some(),
+            is_refused: false,
+            end: self
+                .release
+                .filter(|release| release.has_ended && is_plain)
+                .map(|release| release.watermark),
+            on_cycle: self.context.plan.graph.steps[self.step.step].on_cycle,
+        };
     }
 
     /// Loads a batch of the first `events`, each of which then has a slot. Gives how many slates there are.
     fn load(&mut self, events: &[Event]) -> Result<u32> {
-        let RuntimeContext { plan, limits, tick, .. } = self.context;
-        let events = self.chain.batch_sizes[self.step].leading(events, limits.batch);
-        self.batch.load(self.group, plan.table(self.step), events, tick.clock.running)
+        self.set_policy();
+        let events = self.chain.batch_sizes[self.step.step].leading(events, self.context.limits.batch);
+        let keys =
+            Vec::from_iter(events.iter().map(|event| event.key().as_bytes()).map(|key| (hash(key), key)));
+        self.batch.load(self.group, self.step.tables, &keys, self.context.tick.clock.running)
     }
 
     /// Applies events to the slates that were loaded for them.
     fn update(&mut self, events: &[Event], tags: &[EventTag]) -> Result {
-        self.chain.call(self.context, self.step, Some((self.batch, self.group)), events, tags)?;
-        let SlateBatch { slates, slots, began } = &*self.batch;
+        self.call(events, tags)?;
+        let SlateBatch { slates, slots, began, .. } = &*self.batch;
         self.chain.metrics.note_batch(self.step, self.group, slots, slates.deferred(), began.elapsed());
-        self.end_chains(events);
         Ok(())
     }
 
+    fn call(&mut self, events: &[Event], tags: &[EventTag]) -> Result {
+        let (context, step) = (self.context, self.step.step);
+        let effects = self.chain.invoke(context, step, Some((self.batch, self.group)), events, tags)?;
+        let mut failures = effects.failures().iter();
+        failures.try_for_each(|failure| self.chain.report_failure(context, step, failure, events, tags))?;
+        self.check_timers(events, tags)?;
+        let bytes = self.batch.store(self.group, context.tick.clock.running)?;
+        self.chain.metrics.timers[self.step.tables.slates] += self.batch.slates.timer_growth;
+        self.chain.finish(context, step, effects, (events, tags), bytes)
+    }
+
     /// Applies each key's events as far as its timer, fires that, and holds the rest again. Gives how many calls counted.
-    fn update_in_order(&mut self, held: Vec<BufferedEvent>, buffer: &mut ReorderBuffer) -> Result<usize> {
-        let (events, tags): (Vec<_>, Vec<_>) = held.iter().map(BufferedEvent::open).collect::<Result<_>>()?;
+    fn update_in_order(&mut self, held: Vec<HeldEvent>, buffer: &mut ReorderBuffer) -> Result<usize> {
+        let (events, tags): (Vec<_>, Vec<_>) = held.iter().map(HeldEvent::open).collect::<Result<_>>()?;
         let loaded = self.load(&events)?;
         let slots = self.batch.slots.clone();
         let events = &events[..slots.len()];
@@ -107,45 +174,62 @@ impl Updater<'_> {
             let is_first = !std::mem::replace(&mut seen[slots[i] as usize], true);
             due.extend((is_first && self.batch.slates.is_due(slots[i], &events[i])).then_some(slots[i]));
         }
-        if !due.is_empty() {
-            self.fire_slots(loaded, &due)?;
-        }
+        self.fire_slots(loaded, &due)?;
         let done = due.len() + applied.iter().filter(|applied| **applied).count();
         let unapplied = held.into_iter().enumerate().filter(|(i, _)| applied.get(*i) != Some(&true));
         unapplied.for_each(|(_, held)| buffer.put_back(held));
         Ok(done)
     }
 
-    /// Fires the timers of the slots `due`, which are among those that the group has `loaded`.
-    fn fire_slots(&mut self, loaded: u32, due: &[u32]) -> Result {
-        self.batch.slates.clear();
-        self.batch.slots.clear();
-        (0..loaded).for_each(|slot| _ = self.batch.slates.push(self.group.value(slot), None));
-        let mut timers = Vec::new();
-        for &slot in due {
-            if let (Some(_), Some(time)) = (self.group.value(slot), self.group.timer(slot)) {
-                timers.push((String::from_utf8_lossy(self.group.key(slot)).into_owned(), time));
-                self.batch.slots.push(slot);
-            }
-            self.group.put(slot, self.batch.slates.get(slot).0, None);
+    /// Fires the earliest timer of each of the slots `due`, which are among those that the group has `loaded`. Gives the
+    /// time that the step has come to by them.
+    fn fire_slots(&mut self, loaded: u32, due: &[u32]) -> Result<Option<i64>> {
+        if due.is_empty() {
+            return Ok(None);
         }
-        let name = &self.context.plan.spec.steps[self.step].name;
-        let events: Vec<_> = timers.iter().map(|(key, time)| Event::timer(key, *time, name)).collect();
-        let tags = vec![EventTag::new(LinePosition::TIMER); events.len()];
-        self.chain.call(self.context, self.step, Some((self.batch, self.group)), &events, &tags)?;
-        self.end_chains(&events);
-        Ok(())
+        self.set_policy();
+        self.batch.copy(self.group, self.step.tables, 0..loaded);
+        let timers = self.batch.with_entries(self.group, |slates, _, stored| {
+            Vec::from_iter(due.iter().filter_map(|slot| Some((*slot, slates.pop_timer(*slot, stored)?))))
+        })?;
+        self.batch.slots = timers.iter().map(|(slot, _)| *slot).collect();
+        let keys = Vec::from_iter(
+            timers.iter().map(|(slot, _)| String::from_utf8_lossy(self.group.key(*slot)).into_owned()),
+        );
+        // A join has had all its events up to here, so one call can drop all that has expired by then.
+        let reached =
+            self.release.filter(|_| self.step.is_timed()).map(|release| release.limit.min(release.watermark));
+        let events = Vec::from_iter(keys.iter().zip(&timers).map(|(key, (_, (time, name)))| {
+            let named = name.as_ref().map(|name| Event::named_timer(key, name, *time, &self.step.name));
+            named
+                .unwrap_or(Event::timer(key, *time, &self.step.name))
+                .due_at(reached.unwrap_or(*time).max(*time))
+        }));
+        self.call(&events, &vec![EventTag::new(LinePosition::TIMER); events.len()])?;
+        Ok(events.iter().map(Event::due).max())
     }
 
-    /// At the end of input every timer fires. Past the last event's time, none may lead to another of its own step, or
-    /// a job with a repeating timer would never complete.
-    fn end_chains(&mut self, events: &[Event]) {
-        let Some(end) = self.context.tick.release.as_ref().and_then(|release| release.end) else { return };
-        let on_cycle = self.context.plan.graph.steps[self.step].on_cycle;
-        for (event, &slot) in events.iter().zip(&self.batch.slots) {
-            if event.time() > end && (event.is_timer() || on_cycle) && self.group.timer(slot).is_some() {
-                self.group.put(slot, self.batch.slates.get(slot).0, None);
-            }
+    /// Without `eventTime` timers fire by the wall clock, which says nothing of the times in the data. So it refuses a
+    /// batch that has set a timer by such a time, before the group takes any of its changes.
+    fn check_timers(&self, events: &[Event], tags: &[EventTag]) -> Result {
+        let (context, SlateBatch { slates, slots, .. }) = (self.context, &*self.batch);
+        if context.plan.spec.event_time.is_some()
+            || slates.changed().all(|slot| slates.get(slot).timer.is_none())
+        {
+            return Ok(());
         }
+        let wall = context.tick.clock.wall;
+        let set_for = |slot| slates.get(slot).timer.filter(|time| Some(*time) != self.group.timer(slot));
+        let found = events.iter().zip(tags).zip(slots).find(|((event, tag), slot)| {
+            let is_from_data =
+                |time| event.time() != wall || (LEAST_DATE_MS..wall - LONG_AGO_MS).contains(&time);
+            tag.position != LinePosition::TIMER && set_for(**slot).is_some_and(is_from_data)
+        });
+        let Some(((_, tag), _)) = found else { return Ok(()) };
+        let (origin, name) = (context.trace.origin(tag.position), &self.step.name);
+        Err(EpochError::job(format!(
+            "{origin}: step {name:?} set a timer by a time that comes from the data, and without eventTime it would \
+             fire by the wall clock; add `eventTime: {{}}` to the spec, and `time` to the source"
+        )))
     }
 }

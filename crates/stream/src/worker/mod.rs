@@ -23,7 +23,7 @@ use crate::epoch::{WorkerContext, join_epoch};
 use crate::exchange::{Exchange, Listener, Network};
 use crate::http::{MOST_CONNECTIONS, WorkerView, routes};
 use crate::plan::Plan;
-use crate::runtime::CallTrace;
+use crate::runtime::{Assets, CallTrace};
 
 /// How long a worker that is told to exit stays for its epoch's last checkpoint. A pod's grace period is longer.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
@@ -86,9 +86,10 @@ pub async fn run(
         published: None,
         stall: None,
     };
-    let retained = Default::default();
+    let (assets, retained) =
+        (Arc::new(Assets::new(Functions::clone(&functions), &stores, &settings)), Default::default());
     let context =
-        Arc::new(WorkerContext { job, plan, settings, stores, functions, network, listener, retained });
+        Arc::new(WorkerContext { job, plan, settings, stores, assets, network, listener, retained });
     let mut worker =
         Worker { context, link, log, report, joined: Epoch(0), trace: Arc::new(CallTrace::new(0)), view };
     let result = tokio::select! {
@@ -161,7 +162,7 @@ impl<L: Link> Worker<L> {
         if let Some(quoted) = exchange.control.hot_keys.lock().take() {
             self.log.log_hot_keys(&quoted);
         }
-        self.report.published = self.report.published.max(exchange.control.status.borrow().published);
+        self.report.published = self.report.published.max(exchange.control.status.borrow().wholly_published);
         if let Some((step, origin)) = self.trace.stuck(STUCK_AFTER) {
             let name = &self.context.job.spec.steps[step].name;
             let cause =

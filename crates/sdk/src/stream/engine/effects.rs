@@ -40,6 +40,21 @@ impl Effects {
         &self.buffer.step
     }
 
+    /// What the calls get as [`Context::watermark`].
+    pub fn watermark(&self) -> Option<i64> {
+        self.buffer.watermark
+    }
+
+    /// Sets that for the next batch.
+    pub fn set_watermark(&mut self, watermark: Option<i64>) {
+        self.buffer.watermark = watermark;
+    }
+
+    /// Sets what a Rust function can look up, by name.
+    pub fn set_tables(&mut self, tables: Vec<(String, Arc<crate::batch::Table>)>) {
+        self.buffer.tables = tables;
+    }
+
     /// The index in its batch of the event whose call began last. Another thread can name a hung call by it.
     pub fn running(&self) -> Arc<AtomicU32> {
         self.running.clone()

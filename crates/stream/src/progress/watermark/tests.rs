@@ -13,12 +13,15 @@ const fn at(seconds: u64) -> Now {
 
 fn tracker(max_delay: &str) -> WatermarkTracker {
     let spec = serde_json::from_value(json!({"maxDelay": max_delay, "idleTimeout": "60s"})).unwrap();
-    WatermarkTracker::new(&spec, Watermarks::default())
+    let mut scopes = Scopes::default();
+    scopes.add("step", vec![0, 1]);
+    WatermarkTracker::new(&spec, Watermarks::default(), scopes)
 }
 
 fn inputs(a: Backlog, b: Backlog) -> [WatermarkInput; 2] {
     [("a", a), ("b", b)].map(|(name, backlog)| WatermarkInput {
         name: name.into(),
+        source: usize::from(name == "b"),
         backlog,
         counts: true,
         floor: None,
@@ -65,7 +68,7 @@ fn the_slowest_input_sets_the_watermark_until_it_is_idle() {
     assert_eq!(tracker.watermark(Empty, Empty, 210), Some(600));
     assert_eq!(tracker.watermark(Empty, Empty, 9000), Some(600));
 
-    assert_eq!(tracker.give("b", 200, 9001), Some(600));
+    assert_eq!((tracker.give("b", 200, 9001), tracker.of_source(1).1), (Some(90), Some(600)));
     assert_eq!(tracker.watermark(Empty, Empty, 9001), Some(600));
 }
 
@@ -154,8 +157,21 @@ fn mapped_times_wait_for_the_last_file() {
 }
 
 #[test]
-fn an_updater_waits_for_all_that_may_still_emit_to_it() {
-    let upstream = [vec![], vec![0], vec![0, 1]];
-    assert_eq!(release_limits(&upstream, &[Some(5), Some(3), Some(3)], 9), [Some(9), Some(4), None]);
-    assert_eq!(release_limits(&upstream, &[Some(10), None, Some(3)], 9), [None, None, Some(9)]);
+fn an_input_holds_back_only_the_steps_that_it_leads_to() {
+    let mut scopes = Scopes { steps: 4, ..Scopes::default() };
+    for (step, sources) in [("a", vec![0]), ("b", vec![1]), ("both", vec![0, 1]), ("before both", vec![1])] {
+        scopes.add(step, sources);
+    }
+    scopes.all[3].sets.push(2);
+    let spec = serde_json::from_value(json!({"maxDelay": "10ms"})).unwrap();
+    let tracker = &mut WatermarkTracker::new(&spec, Watermarks::default(), scopes);
+    tracker.give("a", 500, 1);
+    tracker.watermark(Busy, Empty, 1);
+    assert_eq!(tracker.marks(), [Some(490), None, None, None]);
+    tracker.give("b", 100, 2);
+    tracker.watermark(Busy, Empty, 2);
+    assert_eq!(tracker.marks(), [490, 90, 90, 90].map(Some));
+    tracker.watermark(Busy, Ended, 3);
+    assert_eq!(tracker.marks(), [490, 100, 490, 490].map(Some));
+    assert_eq!([0, 1, 2, 3].map(|scope| tracker.end(scope)), [None, Some(100), None, None]);
 }

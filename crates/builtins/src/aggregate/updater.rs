@@ -1,0 +1,139 @@
+//! Reads a built-in's `args`, and folds events into its slate.
+
+use slatemill_sdk::stream::{Context, Event, Field, Json, Slate, Update};
+use slatemill_sdk::{Args, Error, Result};
+
+use super::column::{Column, Function};
+use crate::operand::Operand;
+
+const DEFAULT_TOP: usize = 10;
+
+pub struct Aggregation {
+    pub(super) columns: Vec<Column>,
+    /// Each column's member of the slate. There are none if the slate is the one column's value.
+    members: Vec<Field>,
+    buffer: Vec<u8>,
+}
+
+impl Aggregation {
+    /// What the built-in updater `name` computes. `count`, `last`, `stats` and `sum` have faster updaters of their own,
+    /// and keep the same slates.
+    pub fn new(name: &str, args: &mut Args) -> Result<Self> {
+        let named = match name {
+            "aggregate" => parse_list(&args.required::<String>("aggregates")?)?,
+            "stats" => {
+                let field = Operand::new(args)?.0;
+                let column = |name: &str| Ok((name.into(), Column::new(name, name, Operand(field.clone()))?));
+                ["count", "sum", "min", "max"].into_iter().map(column).collect::<Result<_>>()?
+            }
+            _ => {
+                let mut column = Column::new(name, name, Operand::new(args)?)?;
+                if let Function::Top { count, with_ties } = &mut column.function {
+                    *count = top_count(args.optional("n")?.unwrap_or(DEFAULT_TOP))?;
+                    *with_ties = args.optional("ties")?.unwrap_or(false);
+                }
+                return Ok(Self { columns: vec![column], members: Vec::new(), buffer: Vec::new() });
+            }
+        };
+        let (members, columns) =
+            named.into_iter().map(|(name, column)| (Field::member(&name), column)).unzip();
+        Ok(Self { columns, members, buffer: Vec::new() })
+    }
+
+    /// Whether its result is the same for the same events in any order.
+    pub fn is_order_free(&self) -> bool {
+        self.columns.iter().all(|column| column.function != Function::Last)
+    }
+
+    /// What `slate` holds for the column at `index`.
+    pub(super) fn value_in<'a>(&self, slate: Option<Json<'a>>, index: usize) -> Json<'a> {
+        let found = self.members.get(index).map_or(slate, |member| slate?.get(member));
+        found.unwrap_or(Json::NULL)
+    }
+
+    /// Appends a slate, whose columns `write` appends by their indexes.
+    pub(super) fn write_slate(
+        &self,
+        out: &mut Vec<u8>,
+        mut write: impl FnMut(usize, &mut Vec<u8>) -> Result,
+    ) -> Result {
+        if self.members.is_empty() {
+            return write(0, out);
+        }
+        for (index, column) in self.columns.iter().enumerate() {
+            out.push(if index == 0 { b'{' } else { b',' });
+            out.extend_from_slice(column.label.as_bytes());
+            write(index, out)?;
+        }
+        out.push(b'}');
+        Ok(())
+    }
+}
+
+impl Update for Aggregation {
+    fn update(&mut self, event: &Event, slate: &mut Slate, ctx: &mut Context) -> Result {
+        // Only a function that the step had before an edit can have set a timer.
+        if event.is_timer() {
+            return Ok(());
+        }
+        let mut after = std::mem::take(&mut self.buffer);
+        after.clear();
+        let (before, mut entries) = slate.json_and_entries();
+        self.write_slate(&mut after, |index, out| {
+            self.columns[index].add(self.value_in(before, index), event.value(), &mut entries, out)
+        })?;
+        self.buffer = after;
+        let after = Json::trusted(&self.buffer);
+        if after.is_null() {
+            return Ok(());
+        }
+        slate.set(after)?;
+        ctx.emit(event.key(), after)
+    }
+}
+
+/// Reads `total=sum(price), best=top(price, 3)`.
+fn parse_list(mut rest: &str) -> Result<Vec<(String, Column)>> {
+    let mut columns = Vec::<(String, Column)>::new();
+    while !rest.trim().is_empty() || columns.is_empty() {
+        let malformed = || {
+            Error::new(format!(
+                "`aggregates` cannot be read at {:?}; write it like \"total=sum(price), n=count()\"",
+                rest.trim()
+            ))
+        };
+        let parts = rest.split_once(')').and_then(|(item, after)| {
+            let (name, call) = item.split_once('=').filter(|(name, _)| !name.contains(['(', ',']))?;
+            let after =
+                Some(after.trim()).filter(|after| after.is_empty()).or(after.trim().strip_prefix(','))?;
+            Some((Some(name.trim()).filter(|name| !name.is_empty())?, call.split_once('(')?, after))
+        });
+        let (name, (function, arguments), after) = parts.ok_or_else(malformed)?;
+        let (field, more) =
+            arguments.split_once(',').map_or((arguments, None), |(field, n)| (field, Some(n)));
+        let field =
+            Some(field.trim()).filter(|field| !["", "*"].contains(field)).map(Field::new).transpose()?;
+        let counts_all = field.is_none();
+        let mut column = Column::new(name, &function.trim().to_lowercase(), Operand(field))?;
+        match (&mut column.function, more) {
+            (Function::Top { count, .. }, Some(n)) => {
+                *count = top_count(n.trim().parse().map_err(|_| malformed())?)?
+            }
+            (Function::Top { .. }, None) | (_, Some(_)) => return Err(malformed()),
+            (Function::Count { with_nulls }, None) => *with_nulls = counts_all,
+            _ => {}
+        }
+        if columns.iter().any(|(other, _)| other == name) {
+            return Err(Error::new(format!("`aggregates` has the name {name:?} twice")));
+        }
+        columns.push((name.into(), column));
+        rest = after;
+    }
+    Ok(columns)
+}
+
+fn top_count(count: usize) -> Result<usize> {
+    Some(count)
+        .filter(|count| (1..=1000).contains(count))
+        .ok_or_else(|| Error::new("top keeps from 1 to 1000 events"))
+}

@@ -1,0 +1,25 @@
+//! Where a spool goes, as a checkpoint stores it. Each connector publishes its own kind.
+
+use serde::{Deserialize, Serialize};
+use slatemill_crds::stream::{FileSink, KafkaTopic};
+use slatemill_store::Location;
+
+/// All that it takes to publish a spool. It is stored with that, since the sink may have been edited or removed by then.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SpoolTarget {
+    Files(RollingFolder),
+    Kafka(TransactionalTopic),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RollingFolder {
+    pub folder: Location,
+    pub spec: FileSink,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TransactionalTopic {
+    pub at: KafkaTopic,
+    pub id: String,
+}
