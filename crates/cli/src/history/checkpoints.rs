@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::json;
 use slatemill_crds::stream::{RewoundSinks, SAVEPOINTS};
+use slatemill_protocol::stream::EVENTS;
 use slatemill_state::{Catalog, KeptCheckpoint, Marker, Savepoint};
 
 use super::edit::StateEditor;
@@ -45,7 +46,7 @@ pub async fn list(origin: StateOrigin, flags: &ClusterOptions) -> Result<(), Err
         vec![
             manifest.id.number.to_string(),
             time(manifest.clock.wall),
-            manifest.counters.get("sourceEvents").unwrap_or(&0).to_string(),
+            manifest.counters.get(EVENTS).unwrap_or(&0).to_string(),
             manifest.objects().map(|(_, size)| size).sum::<u64>().to_string(),
             manifest.watermarks.watermark.map_or("-".into(), time),
             savepoints.join(","),

@@ -1,6 +1,5 @@
 //! `state.savepoints` and `state.rewind`. Both act before an epoch's events flow.
 
-use slatemill_connectors::SpoolTarget;
 use slatemill_crds::stream::{Rewind, RewoundSinks};
 use slatemill_protocol::Link;
 use slatemill_state::{Catalog, KeptCheckpoint, Manifest, Marker, RewindRecord, Savepoint, copy_objects};
@@ -8,7 +7,7 @@ use slatemill_store::Object;
 
 use super::committer::Committer;
 use super::compatibility::check_compatible;
-use super::rolls::target_of;
+use super::rolls::rolls_into;
 use crate::error::{EpochError, Result};
 use crate::plan::Plan;
 
@@ -93,7 +92,7 @@ pub async fn rewind(committer: &mut Committer<impl Link>, plan: &Plan) -> Result
     (next.clock.wall, next.replays.ids, next.columns) =
         (last.clock.wall, last.replays.ids.clone(), last.columns.clone());
     // Its rows that were still to roll are in later files, which may stay.
-    next.spools.retain(|spool| matches!(target_of(spool), Ok(SpoolTarget::Files(files)) if record.folders.contains(&files.folder)));
+    next.spools.retain(|spool| rolls_into(spool, |folder| record.folders.contains(folder)));
     // The originals may be deleted at any time by a leader that has retired them.
     let (stem, objects) = (
         plan.state.stem(committer.next_id(), 0),

@@ -6,6 +6,7 @@ use serde_json::Value;
 use slatemill_connectors::{RollingFolder, SpoolTarget};
 use slatemill_formats::LearnedColumns;
 use slatemill_state::{Manifest, Spool};
+use slatemill_store::Location;
 
 use crate::error::{EpochError, Result};
 use crate::messages::Roll;
@@ -97,6 +98,12 @@ pub fn stored_columns(manifest: &Manifest, folder: &RollingFolder) -> Result<Lea
     let stored = manifest.columns.get(&columns_key(folder)).cloned().map(serde_json::from_value).transpose();
     let stored = stored.map_err(|error| EpochError::job(format!("a sink's stored columns: {error}")))?;
     Ok(folder.rows()?.retyped(&stored.unwrap_or_default()))
+}
+
+/// Whether its rows are to become files in a folder that passes `test`.
+pub fn rolls_into(spool: &Spool, test: impl FnOnce(&Location) -> bool) -> bool {
+    let Ok(SpoolTarget::Files(files)) = target_of(spool) else { return false };
+    test(&files.folder)
 }
 
 pub fn target_of(spool: &Spool) -> Result<SpoolTarget> {

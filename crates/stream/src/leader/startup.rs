@@ -9,8 +9,7 @@ use slatemill_connectors::SpoolTarget;
 use slatemill_ownership::Claimant;
 use slatemill_protocol::Link;
 use slatemill_state::{
-    Layout, Manifest, Provenance, SlateSnapshot, SourcePositions, Spool, StateFolder, StepRecord,
-    copy_objects,
+    Layout, Manifest, Provenance, SlateSnapshot, SourcePositions, StateFolder, StepRecord, copy_objects,
 };
 use slatemill_store::{Object, Stores};
 
@@ -19,7 +18,7 @@ use super::compatibility::check_compatible;
 use super::history::{rewind, update_savepoints};
 use super::initial_slates::InitialSlates;
 use super::restored_sinks::{refuse_later_results, refuse_shared_sinks};
-use super::rolls::target_of;
+use super::rolls::{rolls_into, target_of};
 use super::tables::list_tables;
 use crate::error::{EpochError, Result};
 use crate::messages::TableVersion;
@@ -154,10 +153,9 @@ async fn adopt(
         // What that job has left to publish is its own affair, unless this one writes to the same place.
         let topics = || plan.spec.sinks.iter().flat_map(|sink| &sink.kafka);
         found.transactions.retain(|spool| matches!(target_of(spool), Ok(SpoolTarget::Kafka(to)) if topics().any(|own| own.at == to.at)));
-        let is_own = |spool: &Spool| matches!(target_of(spool), Ok(SpoolTarget::Files(files)) if plan.sink_folders().contains(&files.folder));
-        found.spools.retain(is_own);
+        found.spools.retain(|spool| rolls_into(spool, |folder| plan.sink_folders().contains(folder)));
     }
-    found.spools.retain(|spool| matches!(target_of(spool), Ok(SpoolTarget::Files(files)) if writable().any(|folder| folder.contains(&files.folder))));
+    found.spools.retain(|spool| rolls_into(spool, |sink| writable().any(|folder| folder.contains(sink))));
     committer.publish_sinks(&found, earlier, true).await?;
     check_compatible(&found, plan)?;
     // An epoch that was too late for a small run has still copied the large ones, which last.
