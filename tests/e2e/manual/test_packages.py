@@ -49,8 +49,10 @@ def test_the_release_archive_counts_words_with_what_it_holds(local, tmp_path):
     assert run("helm", "template", chart, cwd=tmp_path).count("kind: CustomResourceDefinition") == 3
 
 
+@pytest.mark.exclusive
 def test_the_wheel_is_all_that_a_new_environment_needs(local, tmp_path):
-    rig = {**os.environ, "SLATEMILL_BIN": str(BIN)}
+    """maturin moves the command about in the folder where other tests run it."""
+    rig = {**os.environ, "SLATEMILL_PROFILE": "dev"}
     run(REPO / "packaging/wheel", tmp_path / "dist", cwd=tmp_path, env=rig)
     [wheel], home = (tmp_path / "dist").glob("*.whl"), tmp_path / "venv"
     run("uv", "venv", home, cwd=tmp_path)
