@@ -59,6 +59,33 @@ groups:
         annotations:
           summary: "{{ $labels.job_name }} has set records aside, under _dead-letters/ in its first output."
 
+      # The job succeeds all the same, though its result may not have converged.
+      - alert: SlatemillRoundsUsedUp
+        expr: |
+          max by (job_namespace, job_name) (
+            slatemill_batch_round == slatemill_batch_round_limit and time() - slatemill_job_completion_time_seconds < 3600
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} has run all the rounds of `repeat.max`, so `until` may never have held."
+
+      # A first run has nothing to reuse. Any later one has lost its cache, or has something in its `env` that always changes.
+      - alert: SlatemillNothingReused
+        expr: |
+          sum by (job_namespace, job_name) (slatemill_batch_tasks_reused) == 0
+          and on (job_namespace, job_name) slatemill_batch_reuse == 1
+          and on (job_namespace, job_name) time() - slatemill_job_completion_time_seconds < 3600
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.job_name }} has reused no task. `slatemill run --explain` says why one would run."
+
+      - alert: SlatemillSavepointKept
+        expr: max by (job_namespace, job_name) (slatemill_stream_savepoints) > 0
+        for: 7d
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.job_name }} has had savepoints for a week. They take room in the store, and prevent a purge."
+
       # No window closes meanwhile. A job with no events to hold is only idle.
       - alert: SlatemillWatermarkStuck
         expr: |

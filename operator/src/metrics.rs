@@ -29,11 +29,17 @@ pub fn of(cache: &JobCache, is_leading: bool) -> Registry {
         out.labels = names.map(|(label, value)| (label, value.clone())).into();
         common(&mut out, job);
         match &job.status {
-            JobStatus::Batch(status) => batch(&mut out, status),
+            JobStatus::Batch(status) => {
+                batch(&mut out, status);
+                out.gauge("batch_reuse", "1 if the job has reuse", job.outline.has_reuse);
+                if let Some(limit) = job.outline.round_limit {
+                    out.gauge("batch_round_limit", "The most rounds of a repeat that has until", limit);
+                }
+            }
             JobStatus::Stream(status) => {
                 stream(&mut out, status);
                 event_time(&mut out, status);
-                out.gauge("stream_savepoints", "Names in state.savepoints", job.savepoints().len());
+                out.gauge("stream_savepoints", "Names in state.savepoints", job.outline.savepoints.len());
             }
         }
     }

@@ -74,7 +74,7 @@ pub struct CachedJob {
     occasion: Option<Occasion>,
     /// A stream's rate and lag, where they are known.
     figures: Option<Sample>,
-    pub(crate) outline: Arc<Outline>,
+    pub outline: Arc<Outline>,
     #[serde(skip)]
     generation: Option<i64>,
 }
@@ -246,11 +246,6 @@ impl Jobs {
 }
 
 impl CachedJob {
-    /// The names in a stream's `state.savepoints`.
-    pub fn savepoints(&self) -> &[String] {
-        &self.outline.savepoints
-    }
-
     /// What the list of jobs needs, which is small however large the job is.
     pub(crate) fn summary(&self) -> Value {
         let common = self.status.common();

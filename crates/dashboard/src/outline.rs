@@ -8,10 +8,14 @@ use slatemill_crds::stream::Window;
 use slatemill_crds::{Form, Function, Job, MapReduceJob, StreamJob, StreamJobSpec};
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Outline {
+#[serde(rename_all = "camelCase")]
+pub struct Outline {
     /// A batch job's input, functions and output in order, or a stream's sources, steps and sinks.
     nodes: Vec<Node>,
     pub savepoints: Vec<String>,
+    pub has_reuse: bool,
+    /// The `max` of a `repeat` that is meant to end by its `until`.
+    pub round_limit: Option<u32>,
 }
 
 #[derive(Debug, Serialize)]
@@ -32,13 +36,13 @@ impl Node {
 }
 
 impl Outline {
-    pub fn of(job: &impl Job) -> Self {
+    pub(crate) fn of(job: &impl Job) -> Self {
         let job = job as &dyn Any;
         let batch = job.downcast_ref().map(Self::of_batch);
         batch.or(job.downcast_ref().map(|job: &StreamJob| Self::of_stream(&job.spec))).unwrap_or_default()
     }
 
-    pub fn has_updater(&self, name: &str) -> bool {
+    pub(crate) fn has_updater(&self, name: &str) -> bool {
         self.nodes.iter().any(|node| node.role == "update" && node.name == name)
     }
 
@@ -61,7 +65,9 @@ impl Outline {
             from: vec![named.from.clone()],
             ..Node::new("output", &named.output.path, String::new())
         }));
-        Self { nodes, savepoints: Vec::new() }
+        let round_limit =
+            spec.repeat.as_ref().filter(|repeat| repeat.until.is_some()).map(|repeat| repeat.max);
+        Self { nodes, has_reuse: spec.reuse.is_some(), round_limit, ..Self::default() }
     }
 
     fn of_stream(spec: &StreamJobSpec) -> Self {
@@ -79,7 +85,11 @@ impl Outline {
             from: vec![sink.from.clone()],
             ..Node::new("sink", &sink.label(), String::new())
         });
-        Self { nodes: sources.chain(steps).chain(sinks).collect(), savepoints: spec.state.savepoints.clone() }
+        Self {
+            nodes: sources.chain(steps).chain(sinks).collect(),
+            savepoints: spec.state.savepoints.clone(),
+            ..Self::default()
+        }
     }
 }
 

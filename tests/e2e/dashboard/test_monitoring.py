@@ -71,7 +71,7 @@ def start_failing_schedule(cluster):
 
 
 def start_pipeline(cluster):
-    """It has two rounds, and one dead letter."""
+    """It runs out of rounds, has nothing to reuse, and has one dead letter."""
     cluster.files.write("rows/a", "{}\nnot json\n")
     job = manifest(
         "MapReduceJob",
@@ -79,7 +79,13 @@ def start_pipeline(cluster):
         inputs=[{"name": "rows", "paths": ["rows/"], "format": "jsonl"}],
         steps=[step("first", "rows"), step("again", "first")],
         outputs=[{"from": "again", "path": "rounds/", "format": "jsonl"}],
-        repeat={"steps": ["again"], "feed": {"first": "again"}, "max": 2},
+        repeat={
+            "steps": ["again"],
+            "feed": {"first": "again"},
+            "max": 2,
+            "until": "counters.n > 0",
+        },
+        reuse={"path": "cache/"},
         onError="deadLetter",
         workers=1,
     )
@@ -134,11 +140,15 @@ def test_prometheus_scrapes_operator_and_workers_and_the_examples_work_on_it(clu
             "JobFailed": f'job_name="{failing.name}"',
             "ScheduleFailed": 'schedule="nightly"',
             "BatchDeadLetters": 'job_name="rounds"',
+            "RoundsUsedUp": 'job_name="rounds"',
+            "NothingReused": 'job_name="rounds"',
         }.items():
             assert value(
                 f'ALERTS{{alertname="Slatemill{alert}",alertstate="firing",{labels},{here}}}'
             )
         assert value(f'ALERTS{{alertname="SlatemillWatermarkStuck",input="quiet",{here}}}')
+        assert value(f'ALERTS{{alertname="SlatemillSavepointKept",job_name="checkins",{here}}}')
+        assert len(query(f'ALERTS{{alertname="SlatemillNothingReused",{here}}}')) == 1
         assert value(f'slatemill_batch_tasks{{stage="map",job_name="{failing.name}",{here}}}') == 1
         assert value(f"slatemill_batch_round{{{here}}}") == 2
         assert value(f'slatemill_batch_step_tasks_done{{step="again",{here}}}') == 1
