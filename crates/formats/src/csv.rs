@@ -74,6 +74,10 @@ impl Header {
             let cause = "its header names one column, and the row below has more; if a title stands above the header, set skipLines, and otherwise csv.delimiter";
             return Err(ErrorKind::Invalid.at(at, cause));
         }
+        if header[0].starts_with(b"#") && first.get(notes + 1).is_some_and(|row| row.len() != header.len()) {
+            let cause = "its first line starts with # and does not fit the row below; if comments stand above the header, set skipLines";
+            return Err(ErrorKind::Invalid.at(at, cause));
+        }
         // pandas writes its index with no name, and many programs end each line with a delimiter.
         let named = names.iter().rposition(Option::is_some).unwrap_or(0);
         (0..named).for_each(|index| _ = names[index].get_or_insert_with(|| format!("column{index}")));

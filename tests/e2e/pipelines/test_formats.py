@@ -151,6 +151,7 @@ def test_csv_as_spreadsheets_save_it_gives_the_clean_rows(local):
     [
         ("csv", f"Report,,\n{CLEAN}", {}, "if a title stands above the header, set skipLines"),
         ("csv", "Sales report\n\na;b\n1;2\n", {}, "set skipLines"),
+        ("csv", "# Exported 1 May, 2026\na,b,c\n1,2,3\n", {}, "comments stand above the header"),
         ("csv", "d\n", {"schema": {"d": "date"}, "where": "value.d > '2026-1-1'"}, "holds a date"),
         ("csv", 'a,b\n1,"open\n2,3\n', {}, "a quote in it is never closed"),
         ("csv", "a,b\n1,2\n\n1,2,3\n", {}, "src/f, line 4: its number of fields is 3, and not 2"),

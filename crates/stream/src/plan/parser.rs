@@ -116,10 +116,17 @@ impl EventParser {
 
     #[inline]
     fn json<'a>(&self, line: &'a [u8], latest: i64) -> Result<ParsedEvent<'a>, String> {
-        let (value, [key, time]) = Json::scan(line, [self.key.as_ref(), self.time.as_ref()])
-            .map_err(|error| format!("it is not JSON: {error}; a source takes one whole value a line"))?;
+        let (value, [key, time]) =
+            Json::scan(line, [self.key.as_ref(), self.time.as_ref()]).map_err(|error| {
+                format!(
+                    "it is not JSON: {error}; a source takes one whole value a line{}",
+                    self.array_hint(line)
+                )
+            })?;
         let key = match &self.key {
-            Some(field) => key.and_then(Json::as_key).ok_or_else(|| unfit_key(field, key))?,
+            Some(field) => {
+                key.and_then(Json::as_key).ok_or_else(|| unfit_key(field, key) + self.array_hint(line))?
+            }
             None => "".into(),
         };
         let key = within_limit(key)?;
@@ -132,6 +139,12 @@ impl EventParser {
         } else {
             Ok(ParsedEvent { key, value, time: Some(time) })
         }
+    }
+
+    #[cold]
+    fn array_hint(&self, line: &[u8]) -> &'static str {
+        let is_array = !self.records && !self.is_decoded && line.trim_ascii_start().starts_with(b"[");
+        if is_array { "; for a file that is one JSON array, set format: jsonl" } else { "" }
     }
 
     /// A record's own key and timestamp stand in for fields that the source does not name.
@@ -237,6 +250,8 @@ mod tests {
         assert!(results[3].starts_with(r#"4 its key field `u.id` is null"#));
         assert!(results[4].starts_with("5 its time field `t` is not epoch milliseconds"));
         assert!(results[5].starts_with("6 it is not JSON"));
+        let arrays = self::results(json!({"name": "in", "key": "id"}), b"[\n[{\"id\": 1}]\n");
+        assert!(arrays.len() == 2 && arrays.iter().all(|cause| cause.ends_with("set format: jsonl")));
     }
 
     #[test]
