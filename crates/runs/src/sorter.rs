@@ -1,5 +1,6 @@
 //! Sorting and merging more than memory holds.
 
+use rustix::process::{Resource, getrlimit};
 use slatemill_store::{Error, Result};
 
 use crate::buffer::MOST_BYTES;
@@ -8,7 +9,15 @@ use crate::{Cursor, Extent, ExtentMerge, Merge, Run, Scan, Scratch, SortBuffer, 
 /// What one input of a merge needs at least: a block, compressed and decompressed, and some read-ahead.
 const INPUT_BYTES: usize = 512 << 10;
 /// Keeps several merges at once within the usual limit of 1,024 open files.
-const MOST_INPUTS: usize = 128;
+const USUAL_INPUTS: usize = 128;
+/// A merge takes more only with this much memory, and this much of the process's limit on open files, for each.
+const AMPLE_INPUT_BYTES: usize = 2 << 20;
+const AMPLE_OPEN_FILES: u64 = 64;
+
+fn fan_in(memory: usize, open_files: u64) -> usize {
+    let ample = (memory / AMPLE_INPUT_BYTES).min((open_files / AMPLE_OPEN_FILES) as usize);
+    (memory / INPUT_BYTES).clamp(4, USUAL_INPUTS).max(ample)
+}
 
 /// Spilled runs in input order. They are merged as they pile up, like the digits of a counter, so that few
 /// files are open and each record is rewritten only a logarithmic number of times.
@@ -22,7 +31,8 @@ struct Spills {
 
 impl Spills {
     fn new(scratch: Scratch, memory: usize) -> Self {
-        Self { scratch, memory, fan_in: (memory / INPUT_BYTES).clamp(4, MOST_INPUTS), runs: Vec::new() }
+        let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        Self { scratch, memory, fan_in: fan_in(memory, open_files), runs: Vec::new() }
     }
 
     fn push(&mut self, run: Run) -> Result<()> {
@@ -170,4 +180,10 @@ impl Cursor for SorterInput<'_> {
     fn value(&self) -> &[u8] {
         either!(self, value)
     }
+}
+
+#[test]
+fn only_a_merge_with_ample_memory_and_open_files_takes_over_128_inputs() {
+    let cases = [(1, 1 << 20), (200, 1 << 20), (7000, 1024), (7000, 1 << 20)];
+    assert_eq!(cases.map(|(mib, open_files)| fan_in(mib << 20, open_files)), [4, 128, 128, 3500]);
 }
