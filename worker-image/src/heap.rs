@@ -12,5 +12,20 @@ pub fn return_freed_memory() {
     }
 }
 
+/// Those limits free only the end of a heap. A listing of a million files leaves holes all through one, and the next is
+/// made on another thread: a stream that followed them grew to 1.7 GiB.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[expect(unsafe_code, reason = "malloc_trim has no safe form")]
+pub async fn trim_regularly() {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        // SAFETY: it takes a plain number, locks each heap, and gives back only pages that are free.
+        drop(tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) }).await);
+    }
+}
+
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 pub fn return_freed_memory() {}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+pub async fn trim_regularly() {}

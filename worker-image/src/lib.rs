@@ -89,6 +89,7 @@ fn run(registry: Registry, shutdown: &CancellationToken) -> Result<(), Error> {
     let scratch = tempfile::tempdir_in(&launch.scratch)
         .map_err(|error| Error::Io(format!("cannot make a folder in {}", launch.scratch.display()), error))?;
     let runtime = runtime()?;
+    runtime.spawn(heap::trim_regularly());
     if let Some(inspection) = &launch.inspection {
         return inspect::run(registry, &launch, inspection, scratch.path(), runtime.handle());
     }

@@ -51,7 +51,8 @@ pub async fn list_some(
             };
             return Err(ErrorKind::Invalid.at(format_args!("input path {path:?}"), cause));
         }
-        all.files.extend(files.into_iter().filter(|file| seen.insert(file.location.clone())));
+        files.retain(|file| paths.len() == 1 || seen.insert(file.location.clone()));
+        all.files.append(&mut files);
         all.skipped += skipped;
     }
     Ok(all)
@@ -136,14 +137,16 @@ pub async fn file_at(stores: &Stores, location: &Location) -> Result<Option<Obje
 }
 
 /// Drops, from a listing in name order, the empty objects with which some tools mark folders in S3.
-pub fn without_folder_markers(files: Vec<Object>) -> Vec<Object> {
+pub fn without_folder_markers(mut files: Vec<Object>) -> Vec<Object> {
     let is_marker = |file: &Object| {
         let folder = format!("{}/", file.location);
         let next = files.get(files.partition_point(|other| other.location.as_str() < folder.as_str()));
         file.location.name().ends_with("_$folder$")
             || next.is_some_and(|next| next.location.as_str().starts_with(&folder))
     };
-    files.iter().filter(|file| file.size > 0 || !is_marker(file)).cloned().collect()
+    let mut kept = Vec::from_iter(files.iter().map(|file| file.size > 0 || !is_marker(file))).into_iter();
+    files.retain(|_| kept.next() == Some(true));
+    files
 }
 
 impl Glob {

@@ -2,15 +2,13 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{Error, ErrorKind, Location, Result};
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Deserialize)]
 struct Envelope<'a> {
-    format_version: u32,
     /// Of `content` as it is written.
     checksum: String,
     #[serde(borrow)]
@@ -26,11 +24,12 @@ struct VersionOnly {
 
 /// The bytes of the object at `location`, in the format `version`.
 pub fn encode(location: &Location, version: u32, content: &impl Serialize) -> Result<Vec<u8>> {
-    let json = to_raw_value(content).and_then(|content| {
-        let checksum = checksum(&content);
-        serde_json::to_vec(&Envelope { format_version: version, checksum, content: &content })
-    });
-    json.map_err(|error| ErrorKind::Invalid.at(location, error))
+    // A plan may be hundreds of MiB, so the content is written in its place, and only then summed.
+    let mut json = format!(r#"{{"formatVersion":{version},"content":"#).into_bytes();
+    let start = json.len();
+    serde_json::to_writer(&mut json, content).map_err(|error| ErrorKind::Invalid.at(location, error))?;
+    json.extend(format!(r#","checksum":"{}"}}"#, checksum(&json[start..])).bytes());
+    Ok(json)
 }
 
 /// Reads the object at `location`. A format above `newest` is `Invalid`, and bytes that have changed are `Damaged`.
@@ -41,8 +40,8 @@ pub fn decode<T: DeserializeOwned>(location: &Location, newest: u32, json: &[u8]
             format!("it has format {format_version}, and this build reads up to {newest}; upgrade Slatemill");
         return Err(ErrorKind::Invalid.at(location, cause));
     }
-    let Envelope { checksum: written, content, .. } = serde_json::from_slice(json).map_err(damaged)?;
-    if written != checksum(content) {
+    let Envelope { checksum: written, content } = serde_json::from_slice(json).map_err(damaged)?;
+    if written != checksum(content.get().as_bytes()) {
         return Err(ErrorKind::Damaged.at(location, "it is damaged: its checksum does not match"));
     }
     serde_json::from_str(content.get()).map_err(damaged)
@@ -58,6 +57,6 @@ fn damaged(location: &Location, error: serde_json::Error) -> Error {
     ErrorKind::Damaged.at(location, format!("it is damaged: {error}"))
 }
 
-fn checksum(content: &RawValue) -> String {
-    format!("{:016x}", xxh3_64(content.get().as_bytes()))
+fn checksum(content: &[u8]) -> String {
+    format!("{:016x}", xxh3_64(content))
 }

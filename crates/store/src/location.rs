@@ -103,7 +103,12 @@ impl Location {
 
     /// The path as users know it: bare inside the data root, full outside.
     pub fn display_from(&self, root: &Self) -> String {
-        self.relative_to(root).filter(|rest| !rest.is_empty()).unwrap_or(&self.0).to_owned()
+        self.name_from(root).to_owned()
+    }
+
+    /// The same, with no copy.
+    pub fn name_from(&self, root: &Self) -> &str {
+        self.relative_to(root).filter(|rest| !rest.is_empty()).unwrap_or(&self.0)
     }
 
     /// The path on this machine, for a `file://` location.

@@ -8,7 +8,7 @@ from signal import SIGINT, SIGKILL
 
 import pytest
 
-from e2e.stream.faults import end
+from e2e.stream.faults import end, kill
 from e2e.stream.jobs import counter, holders, read_sink, sink, stream, wait_for_events
 from e2e.stream.logs import Logs
 from sites.base import wait_for
@@ -247,3 +247,35 @@ def test_a_new_log_counts_in_full_though_it_starts_like_one_that_was_purged(loca
     logs.write("app.log", first + logs.fresh())
     logs.expected["k0"] = 2
     logs.run()
+
+
+def test_a_folder_of_more_files_than_are_kept_in_memory_counts_each_line_once(local):
+    """Under this limit 4,096 are, so most are first deferred, and later settled."""
+    logs = Logs(local)
+    for n in range(9000):
+        logs.write(f"{n:04}", logs.fresh(1))
+    (logs.folder / "link").hardlink_to(logs.folder / "0000")
+    job = logs.job(True)
+    job["spec"]["resources"] = {"limits": {"memory": "128Mi"}}
+    job = local.start(job)
+    logs.wait(job)
+
+    def change(first):
+        names = [f"{first + n:04}" for n in range(5)]
+        logs.append(names[0], logs.fresh())
+        logs.rename(names[1], f"renamed-{first}")
+        logs.write(f"{names[2]}.gz", gzip.compress(logs.read(names[2])))
+        (logs.folder / f"link-{first}").hardlink_to(logs.folder / names[3])
+        logs.remove(names[4])
+        logs.write(f"-early-{first}", logs.fresh())
+
+    change(10)
+    logs.wait(job)
+    kill(job)
+    change(20)
+    logs.wait(job)
+    # More are renamed than one listing takes.
+    for n in range(100, 4400):
+        logs.rename(f"{n:04}", f"old-{n}")
+    logs.write("last", logs.fresh())
+    logs.check(job)

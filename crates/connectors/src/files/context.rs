@@ -20,6 +20,9 @@ const OPEN_FILE_BYTES: usize = 640 << 10;
 /// One turn of each of the files that overlap comes to about this much, all of which is held.
 const ROUND_BYTES: u64 = 4 << 20;
 const MOST_OPEN: usize = 16;
+/// About what a file takes from its listing until it is read.
+const LISTED_FILE_BYTES: usize = 2 << 10;
+const FEWEST_LISTED: usize = 4096;
 /// For a look at a few lines.
 pub const SMALL_BUFFERS: BufferSizes = BufferSizes { block_bytes: 4 * HEAD_BYTES, read_ahead: 0 };
 
@@ -38,6 +41,8 @@ pub struct ReadBudget {
     pub buffers: BufferSizes,
     /// How many files may be open beside the one that is being read.
     pub most_open: usize,
+    /// How many new files are taken from one listing, and the fewest read ones whose records stay in memory.
+    pub most_listed: usize,
 }
 
 impl ReadBudget {
@@ -51,6 +56,7 @@ impl ReadBudget {
             longest_line: (share / 4).max(BLOCK_BYTES),
             buffers: BufferSizes { block_bytes, read_ahead: (share / 8 * 3).min(MOST_READ_AHEAD) },
             most_open: (share / OPEN_FILE_BYTES).min(MOST_OPEN),
+            most_listed: (share / LISTED_FILE_BYTES).max(FEWEST_LISTED),
         }
     }
 
@@ -131,6 +137,11 @@ impl ScanContext {
     /// Whether a file may be listed while it is being written, and be waited for.
     pub fn may_grow(&self) -> bool {
         self.files.spec.follow && self.is_local()
+    }
+
+    /// Whether each is one record too, so that nothing in it shows that it is whole.
+    pub fn awaits_whole_files(&self) -> bool {
+        self.may_grow() && self.files.input.as_ref().is_some_and(|input| input.format.is_whole_files())
     }
 
     /// A file's events, unless those are simply its lines.

@@ -10,9 +10,10 @@ use slatemill_store::Error;
 use super::context::ScanContext;
 use super::identity::{FileIdentity, identify};
 use super::ledger::{FileLedger, FileRecord, ReadStage, skipped_rest};
-use super::listing::{FileListing, ListedFile};
+use super::listing::{FileListing, FullListing, ListedFile};
 use super::observer::{FileObservation, FileObserver};
 use super::upgrade::measure_changed;
+use super::working_set::WorkingSet;
 use crate::Result;
 
 /// How long a followed file stays unchanged before it is taken to be finished, if it is cut short or looks like a copy.
@@ -48,23 +49,31 @@ pub struct Enumeration {
     pub floor: Option<i64>,
     /// Whether a file waits for another to be read.
     pub has_copies: bool,
+    /// As in a [`WorkingSet`].
+    pub deferred_bytes: Option<u64>,
 }
 
 pub struct Enumerator {
     context: Arc<ScanContext>,
     pub ledger: FileLedger,
     observer: FileObserver,
+    /// The files whose lines were last found to be read under another name.
+    waiting: HashSet<Arc<str>>,
     /// No more than this were read of any file before this epoch.
     most_lines: u64,
 }
 
 impl Enumerator {
     pub fn new(context: &Arc<ScanContext>, ledger: FileLedger, most_lines: u64) -> Self {
-        Self { context: context.clone(), ledger, observer: FileObserver::new(context.clone()), most_lines }
+        let observer = FileObserver::new(context.clone());
+        Self { context: context.clone(), ledger, observer, waiting: HashSet::new(), most_lines }
     }
 
-    pub fn enumerate(&mut self, mut listing: FileListing) -> Result<Enumeration> {
-        let mut found = Enumeration::default();
+    pub fn enumerate(&mut self, all: &FullListing) -> Result<Enumeration> {
+        let (waiting, most) = (std::mem::take(&mut self.waiting), self.context.memory.most_listed);
+        let WorkingSet { mut listing, deferred_bytes } =
+            WorkingSet::choose(all, &mut self.ledger, &waiting, most)?;
+        let mut found = Enumeration { deferred_bytes, ..Enumeration::default() };
         for (name, _) in self.ledger.present().filter(|(_, record)| record.is_outside) {
             listing.add_outside(&self.context, name)?;
         }
@@ -83,6 +92,10 @@ impl Enumerator {
             identities = self.identify(&listing);
         }
         self.apply(&listing, identities, &mut found)?;
+        if deferred_bytes.is_some() {
+            // Nothing is known of their times.
+            (found.is_behind, found.floor) = (true, self.context.is_ordered().then_some(i64::MIN));
+        }
         Ok(found)
     }
 
@@ -146,7 +159,10 @@ impl Enumerator {
                     }
                     continuing.push((file, record, is_renamed));
                 }
-                FileIdentity::Waits => found.has_copies = true,
+                FileIdentity::Waits => {
+                    found.has_copies = true;
+                    self.waiting.insert(file.name);
+                }
                 FileIdentity::Duplicate(read) => {
                     let (version, stage) = (file.version, ReadStage::Read);
                     let record =
@@ -168,7 +184,7 @@ impl Enumerator {
                 }
             }
         }
-        let is_uncertain = found.is_behind;
+        let (is_uncertain, has_deferred) = (found.is_behind, found.deferred_bytes.is_some());
         let taken_over = HashSet::<_>::from_iter(continuing.iter().map(|(file, ..)| &file.name));
         left.retain(|name| {
             listing.get(name).is_none_or(|file| file.is_outside) && !taken_over.contains(name)
@@ -184,7 +200,8 @@ impl Enumerator {
         for file in new {
             self.begin(file, found)?;
         }
-        for name in left {
+        // A file that is deferred may turn out to be one of these.
+        for name in left.into_iter().filter(|_| !has_deferred) {
             self.note_gone(name, is_uncertain, found);
         }
         Ok(())
@@ -223,7 +240,9 @@ impl Enumerator {
     ) -> Vec<ListedFile> {
         let may_grow = self.context.may_grow();
         // A file waits for its second listing, unless a later name has had that: a folder's listing can miss a file.
-        let listed_twice = new.iter().rposition(|(file, _)| !may_grow || self.observer.of(file).was_listed);
+        // In a backlog that is only begun, the newest files are far off.
+        let waits = may_grow && found.deferred_bytes.is_none();
+        let listed_twice = new.iter().rposition(|(file, _)| !waits || self.observer.of(file).was_listed);
         let mut ready = Vec::new();
         for (index, (file, resembles)) in new.into_iter().enumerate() {
             let observation = self.observer.of(&file);
@@ -232,11 +251,8 @@ impl Enumerator {
                 resembles.filter(|_| is_changing && observation.first_seen.elapsed() < LONGEST_COPY);
             let replaces_unfinished =
                 self.ledger.get(&file.name).is_some_and(|old| old.stage == ReadStage::Reading);
-            // Nothing in such a file shows that it is whole.
-            let is_one_record =
-                self.context.files.input.as_ref().is_some_and(|input| input.format.is_whole_files());
             if original.is_none()
-                && !(may_grow && is_one_record && is_changing)
+                && !(self.context.awaits_whole_files() && is_changing)
                 && Some(index) <= listed_twice
                 && !(is_uncertain && replaces_unfinished)
                 && self.observer.require_whole(&file).is_ok()

@@ -1,17 +1,22 @@
 //! What a source keeps of each file that it has met. It is stored with the slates, by the file's name.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use serde::{Deserialize, Serialize};
 use slatemill_store::{ErrorKind, Result};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::listing::FileEntry;
 use super::prefix::Prefix;
 use crate::Ledger;
 
 /// How many files that have gone are still recognised under another name. Under its own, any is.
 const REMEMBERED_GONE: usize = 50_000;
 const PAGE_RECORDS: usize = 1024;
+/// No listed file has it.
+const UNKNOWN_VERSION: u64 = 0;
 /// In the key of a file whose name another has taken. No name holds it.
 const DISPLACED: char = '\0';
 
@@ -64,6 +69,13 @@ impl FileRecord {
     }
 }
 
+/// Of a file's name and version.
+type Fingerprint = [u8; 16];
+
+fn fingerprint(name: &str, version: u64) -> Fingerprint {
+    xxh3_128_with_seed(name.as_bytes(), version).to_le_bytes()
+}
+
 /// The warning for a file that went while it was being read.
 pub fn skipped_rest(name: &str, how: &str, lines: u64) -> String {
     format!("{name} was {how} after {lines} lines were read; any others are skipped")
@@ -78,7 +90,20 @@ impl FileTable {
         self.0.get(key)?.map(|bytes| FileRecord::decode(key, &bytes)).transpose()
     }
 
-    /// Only between two ticks.
+    fn for_each(&self, mut visit: impl FnMut(String, FileRecord)) -> Result<()> {
+        let mut after = None;
+        loop {
+            let page = self.0.scan(&after, PAGE_RECORDS)?;
+            let Some((last, _)) = page.last() else { return Ok(()) };
+            after = Some(last.clone());
+            for (key, bytes) in page {
+                let record = FileRecord::decode(&key, &bytes)?;
+                visit(key, record);
+            }
+        }
+    }
+
+    /// Only as a tick is filled.
     pub fn put(&self, key: &str, record: Option<&FileRecord>) -> Result<()> {
         let value = record.map(serde_json::to_vec).transpose();
         self.0.put(key, value.map_err(|error| ErrorKind::Invalid.at(key, error))?)
@@ -89,35 +114,87 @@ impl FileTable {
 pub struct FileLedger {
     table: FileTable,
     records: FileRecords,
+    /// The files that were read long ago, whose records only the table has.
+    settled: HashSet<Fingerprint, RandomState>,
+    /// How many records stay in memory when others are settled.
+    most_kept: usize,
     changed: BTreeSet<Arc<str>>,
     /// Whether the table has files that have gone, and that `records` has not.
     is_partial: bool,
 }
 
 impl FileLedger {
-    pub fn load(table: FileTable, is_listed: impl Fn(&str) -> bool) -> Result<Self> {
-        let mut ledger =
-            Self { table, records: FileRecords::new(), changed: BTreeSet::new(), is_partial: false };
-        let (mut after, mut gone) = (None, 0);
-        loop {
-            let page = ledger.table.0.scan(&after, PAGE_RECORDS)?;
-            let Some((last, _)) = page.last() else { break };
-            after = Some(last.clone());
-            for (key, bytes) in page {
-                let mut record = FileRecord::decode(&key, &bytes)?;
-                if record.stage == ReadStage::Unmeasured && !is_listed(&key) {
-                    record.gone_at.get_or_insert(0);
-                }
-                gone += usize::from(record.gone_at.is_some());
-                // Planted fault (stream, skip): files are read again after a failure.
-                ledger.records.insert(key.into(), record);
+    pub fn load(
+        table: FileTable,
+        most_kept: usize,
+        has_times: bool,
+        is_listed: impl Fn(&str) -> bool,
+    ) -> Result<Self> {
+        let (records, settled, changed, is_partial) = Default::default();
+        let mut ledger = Self { table: table.clone(), records, settled, most_kept, changed, is_partial };
+        let mut loaded = 0;
+        table.for_each(|key, mut record| {
+            if record.stage == ReadStage::Unmeasured && !is_listed(&key) {
+                record.gone_at.get_or_insert(0);
             }
-            if gone > 2 * REMEMBERED_GONE {
+            let key = Arc::<str>::from(key);
+            // Removing `eventTime` resets the watermark, and these with it.
+            if !has_times && record.latest_time.is_some() {
+                (record.first_time, record.latest_time) = (None, None);
+                ledger.changed.insert(key.clone());
+            }
+            // Planted fault (stream, skip): files are read again after a failure.
+            ledger.records.insert(key, record);
+            loaded += 1;
+            if loaded % most_kept == 0 {
                 ledger.forget_oldest();
-                gone = REMEMBERED_GONE;
+                ledger.settle_oldest();
             }
-        }
+        })?;
         Ok(ledger)
+    }
+
+    /// Whether it knows of this version of a file.
+    pub fn knows(&self, name: &str, version: u64) -> bool {
+        self.get(name).is_some_and(|record| record.version == version)
+            || self.settled.contains(&fingerprint(name, version))
+    }
+
+    /// Drops the oldest records of files that are wholly read, once there are too many. The table must be up to date.
+    pub fn settle_oldest(&mut self) {
+        let may_settle = |(key, record): &(&Arc<str>, &FileRecord)| {
+            let is_read = record.stage == ReadStage::Read && record.version != UNKNOWN_VERSION;
+            is_read && !record.is_outside && !self.changed.contains(*key)
+        };
+        let mut read = Vec::from_iter(self.present().filter(may_settle));
+        let Some(excess @ 1..) = read.len().checked_sub(self.most_kept) else { return };
+        read.select_nth_unstable_by_key(excess - 1, |(key, record)| {
+            (record.has_grown, record.latest_time, *key)
+        });
+        for key in Vec::from_iter(read[..excess].iter().map(|(key, _)| Arc::clone(key))) {
+            self.settled.extend(self.records.remove(&key).map(|record| fingerprint(&key, record.version)));
+        }
+    }
+
+    /// Says which of all the source's files are settled. Those that were, and have changed or gone, get their records back.
+    pub fn check_settled<'a>(&mut self, files: impl Iterator<Item = FileEntry<'a>>) -> Result<Vec<bool>> {
+        let mut prints = Vec::from_iter(files.map(|file| fingerprint(file.name, file.version)));
+        let are_settled = Vec::from_iter(prints.iter().map(|print| self.settled.contains(print)));
+        if are_settled.iter().filter(|is_settled| **is_settled).count() < self.settled.len() {
+            prints.sort_unstable();
+            self.table.for_each(|key, record| {
+                let print = fingerprint(&key, record.version);
+                if prints.binary_search(&print).is_err() && self.settled.remove(&print) {
+                    self.records.insert(key.into(), record);
+                }
+            })?;
+        }
+        Ok(are_settled)
+    }
+
+    pub fn unsettle(&mut self, file: FileEntry) -> Result<()> {
+        self.settled.remove(&fingerprint(file.name, file.version));
+        self.reload(&file.name.into())
     }
 
     pub fn records(&self) -> &FileRecords {
@@ -150,17 +227,9 @@ impl FileLedger {
         Ok(())
     }
 
-    /// Removing `eventTime` resets the watermark, and these with it.
-    pub fn forget_times(&mut self) {
-        for (key, record) in self.records.iter_mut().filter(|(_, record)| record.latest_time.is_some()) {
-            (record.first_time, record.latest_time) = (None, None);
-            self.changed.insert(key.clone());
-        }
-    }
-
     /// Makes a file show by its text, not its version, that it is the one that was partly read.
     pub fn force_recheck(&mut self, name: &str) {
-        self.records.get_mut(name).into_iter().for_each(|record| record.version = 0);
+        self.records.get_mut(name).into_iter().for_each(|record| record.version = UNKNOWN_VERSION);
     }
 
     pub fn put(&mut self, key: &Arc<str>, record: FileRecord) {

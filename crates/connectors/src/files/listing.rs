@@ -28,13 +28,12 @@ pub struct ListedFile {
 
 impl ListedFile {
     pub fn new(object: Object, root: &Location) -> Self {
-        let (name, version) = (object.location.display_from(root).into(), version_of(object.etag.as_deref()));
-        Self { name, version, inode: object.inode(), object, is_outside: false }
+        FileEntry::new(&object, root).into()
     }
 
     /// `X`, if this is named like `X.gz`.
     pub fn uncompressed_name(&self) -> Option<&str> {
-        COMPRESSED_ENDINGS.iter().find_map(|ending| self.name.strip_suffix(ending))
+        uncompressed_name(&self.name)
     }
 
     pub fn compressed_names(&self) -> impl Iterator<Item = String> {
@@ -42,41 +41,89 @@ impl ListedFile {
     }
 }
 
+pub fn uncompressed_name(name: &str) -> Option<&str> {
+    COMPRESSED_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending))
+}
+
 pub fn version_of(etag: Option<&str>) -> u64 {
     xxh3_64(etag.unwrap_or_default().as_bytes())
 }
 
+/// Every file of the source, in as little memory as it can be held in.
+pub struct FullListing {
+    root: Location,
+    /// In name order.
+    objects: Vec<Object>,
+    /// Whether the path matched anything, be it left out.
+    pub has_match: bool,
+    /// One of the copies in progress, which are left out.
+    pub unfinished: Option<String>,
+}
+
+impl FullListing {
+    pub fn of_source(context: &ScanContext) -> Result<Self> {
+        let (files, spec) = (&context.files, &context.files.spec);
+        let (pattern, stores) = (files.pattern.clone(), context.stores.clone());
+        let mut objects = context.wait(async move { pattern.list(&stores).await })??.files;
+        let has_match = !objects.is_empty();
+        objects.retain(|file| spec.start_after.as_deref().is_none_or(|last| name_within(files, file) > last));
+        let is_unfinished = |file: &mut Object| {
+            let has =
+                |ending: &&str| file.location.as_str().ends_with(ending) && !spec.path.ends_with(ending);
+            UNFINISHED_ENDINGS.iter().any(has)
+        };
+        let unfinished = objects.extract_if(.., is_unfinished).last();
+        let unfinished = unfinished.map(|file| file.location.display_from(&files.root));
+        Ok(Self { root: files.root.clone(), objects, has_match, unfinished })
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = FileEntry<'_>> {
+        self.objects.iter().map(|object| FileEntry::new(object, &self.root))
+    }
+
+    pub fn version(&self, name: &str) -> Option<u64> {
+        let found = self.objects.binary_search_by(|file| file.location.name_from(&self.root).cmp(name));
+        Some(version_of(self.objects[found.ok()?].etag.as_deref()))
+    }
+}
+
+/// A [`ListedFile`] that has not been copied out of its listing.
+#[derive(Clone, Copy)]
+pub struct FileEntry<'a> {
+    pub name: &'a str,
+    pub version: u64,
+    pub object: &'a Object,
+}
+
+impl<'a> FileEntry<'a> {
+    fn new(object: &'a Object, root: &Location) -> Self {
+        Self { name: object.location.name_from(root), version: version_of(object.etag.as_deref()), object }
+    }
+}
+
+impl From<FileEntry<'_>> for ListedFile {
+    fn from(FileEntry { name, version, object }: FileEntry) -> Self {
+        Self { name: name.into(), version, inode: object.inode(), object: object.clone(), is_outside: false }
+    }
+}
+
+/// The files that one enumeration looks at.
 #[derive(Default)]
 pub struct FileListing {
     /// In name order, but that those outside the path come last.
     pub files: Vec<ListedFile>,
     by_name: HashMap<Arc<str>, usize>,
-    /// Whether the path matched anything, be it left out.
-    pub has_match: bool,
-    /// One of the copies in progress, which are left out.
-    pub unfinished: Option<Arc<str>>,
+}
+
+impl<'a> FromIterator<FileEntry<'a>> for FileListing {
+    fn from_iter<T: IntoIterator<Item = FileEntry<'a>>>(files: T) -> Self {
+        let mut listing = Self::default();
+        files.into_iter().for_each(|file| listing.add(file.into()));
+        listing
+    }
 }
 
 impl FileListing {
-    pub fn of_source(context: &ScanContext) -> Result<Self> {
-        let (files, spec) = (&context.files, &context.files.spec);
-        let (pattern, stores) = (files.pattern.clone(), context.stores.clone());
-        let objects = context.wait(async move { pattern.list(&stores).await })??.files;
-        let mut listing = Self { has_match: !objects.is_empty(), ..Self::default() };
-        for file in objects.into_iter().map(|object| ListedFile::new(object, &context.files.root)) {
-            if spec.start_after.as_deref().is_some_and(|last| name_within(files, &file.object) <= last) {
-                continue;
-            }
-            let is_unfinished = |ending: &&str| file.name.ends_with(ending) && !spec.path.ends_with(ending);
-            if UNFINISHED_ENDINGS.iter().any(is_unfinished) {
-                listing.unfinished = Some(file.name);
-            } else {
-                listing.add(file);
-            }
-        }
-        Ok(listing)
-    }
-
     /// Does nothing if the name is listed.
     pub fn add(&mut self, file: ListedFile) {
         if *self.by_name.entry(file.name.clone()).or_insert(self.files.len()) == self.files.len() {
@@ -121,7 +168,8 @@ impl FileListing {
             let stores = context.stores.clone();
             let wanted = move |path: &str| is_rotation(path, &stems);
             let found = context.wait(async move { stores.list_where(&folder, "", wanted).await })?;
-            for object in found? {
+            for object in found?.into_iter().filter(|object| !context.files.pattern.matches(&object.location))
+            {
                 self.add(ListedFile { is_outside: true, ..ListedFile::new(object, root) });
             }
         }

@@ -73,7 +73,12 @@ pub struct SplitMerger<'a> {
 }
 
 impl<'a> SplitMerger<'a> {
-    pub fn new(scanner: &'a mut Scanner, splits: Vec<FileSplit>, floor: Option<i64>) -> Self {
+    pub fn new(
+        scanner: &'a mut Scanner,
+        splits: Vec<FileSplit>,
+        floor: Option<i64>,
+        deferred_bytes: u64,
+    ) -> Self {
         let context = scanner.context.clone();
         let turn = |split: FileSplit| {
             let time = split.record.latest_time.or(split.record.first_time).filter(|_| context.is_ordered());
@@ -92,7 +97,7 @@ impl<'a> SplitMerger<'a> {
         };
         let turns = Vec::from_iter(splits.into_iter().map(turn));
         let queue = turns.iter().enumerate().map(|(index, turn)| (turn.time, index)).collect();
-        let lag_bytes = turns.iter().map(|turn| turn.cursor.lag_bytes()).sum();
+        let lag_bytes = deferred_bytes + turns.iter().map(|turn| turn.cursor.lag_bytes()).sum::<u64>();
         let listed = Instant::now();
         Self {
             scanner,

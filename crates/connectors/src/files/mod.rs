@@ -19,6 +19,7 @@ mod server;
 mod sink;
 mod text;
 mod upgrade;
+mod working_set;
 mod writers;
 
 use std::sync::Arc;

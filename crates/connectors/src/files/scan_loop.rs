@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::context::ScanContext;
 use super::enumerator::Enumeration;
-use super::listing::FileListing;
+use super::listing::FullListing;
 use super::merge::SplitMerger;
 use super::queue::{RemainingInput, ScanEvent};
 use super::scanner::{SLOW_LISTING, Scanner};
@@ -24,19 +24,22 @@ const QUIET_PER_POLL: u32 = 8;
 const TRICKLE_BYTES: u64 = 1 << 20;
 
 /// Reads the source until it or the epoch ends.
-pub fn scan_until_end(mut scanner: Scanner, mut listing: FileListing) -> Result {
+pub fn scan_until_end(mut scanner: Scanner, mut listing: FullListing) -> Result {
     let (mut began, mut was_behind, mut has_relisted) = (Instant::now(), true, false);
     let (mut last_news, mut last_bulk) = (began, began);
     loop {
         scanner.expire_idle(&listing, &HashMap::new(), scanner.observed_for());
-        let found = scanner.enumerator.enumerate(listing)?;
-        let has_news = !found.splits.is_empty();
+        let found = scanner.enumerator.enumerate(&listing)?;
+        let (has_news, has_deferred) = (!found.splits.is_empty(), found.deferred_bytes.is_some());
+        // A large backlog is not listed anew for each part of it.
+        let reusable = (has_news && has_deferred && !scanner.context.awaits_whole_files()).then_some(listing);
         was_behind |= has_news;
         let is_bulk = found.splits.iter().map(|split| split.file.object.size).sum::<u64>() >= TRICKLE_BYTES;
         // A file that waited for its twin is judged once that has been read.
         let relists =
-            found.has_copies && !found.splits.is_empty() && !std::mem::replace(&mut has_relisted, true);
-        let is_behind = found.is_behind | !read_splits(&mut scanner, found)?;
+            found.has_copies && has_news && !has_deferred && !std::mem::replace(&mut has_relisted, true);
+        let (has_waiting, is_as_listed) = (found.is_behind, read_splits(&mut scanner, found)?);
+        let is_behind = has_waiting || !is_as_listed;
         if is_behind || has_news {
             last_news = Instant::now();
         }
@@ -51,6 +54,10 @@ pub fn scan_until_end(mut scanner: Scanner, mut listing: FileListing) -> Result 
         }
         *scanner.status.due.lock() = None;
         scanner.catch_up()?;
+        if let Some(same) = reusable.filter(|_| is_as_listed) {
+            listing = same;
+            continue;
+        }
         let poll = match scanner.context.is_local() {
             true => FOLDER_POLL,
             false => {
@@ -58,7 +65,7 @@ pub fn scan_until_end(mut scanner: Scanner, mut listing: FileListing) -> Result 
                 bucket_poll(last_news.elapsed(), last_bulk.elapsed(), checkpoint_interval, idle_timeout)
             }
         };
-        let pause = scanner.pause.max(poll).saturating_sub(began.elapsed());
+        let pause = if has_deferred { poll } else { scanner.pause.max(poll) }.saturating_sub(began.elapsed());
         scanner.context.wait(async move { tokio::time::sleep(pause).await })?;
         began = Instant::now();
         *scanner.status.due.lock() = Some(began + SLOW_LISTING + 3 * scanner.listing_took);
@@ -80,11 +87,11 @@ fn bucket_poll(
 
 /// Says whether all was read.
 fn read_splits(scanner: &mut Scanner, found: Enumeration) -> Result<bool> {
-    let Enumeration { splits, vacated, warnings, floor, .. } = found;
+    let Enumeration { splits, vacated, warnings, floor, deferred_bytes, .. } = found;
     scanner.writers.iter_mut().for_each(|writers| vacated.iter().for_each(|name| writers.vacate(name)));
     let warnings = Vec::from_iter(scanner.warnings.drain(..).chain(warnings));
     let changes = scanner.enumerator.ledger.take_changes();
-    let mut merge = SplitMerger::new(scanner, splits, floor);
+    let mut merge = SplitMerger::new(scanner, splits, floor, deferred_bytes.unwrap_or_default());
     merge.send(ScanEvent::Listed { changes, warnings })?;
     let is_whole = merge.run()?;
     scanner.writers.iter_mut().for_each(WriterTracker::end_listing);

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::context::{FileSet, ScanContext};
 use super::enumerator::Enumerator;
-use super::ledger::{FileLedger, FileRecord, FileTable};
-use super::listing::FileListing;
+use super::ledger::{FileLedger, FileRecord, FileTable, ReadStage};
+use super::listing::FullListing;
 use super::queue::{MESSAGE_BYTES, RemainingInput, ScanEvent, ScanMessage, ScanStatus};
 use super::remote::SplitAssigner;
 use super::upgrade::{Bookmark, adopt_bookmark, measure_unchanged};
@@ -50,22 +50,24 @@ impl Scanner {
         most_lines: u64,
         sender: Sender<ScanMessage>,
         status: Arc<ScanStatus>,
-    ) -> Result<(Self, FileListing)> {
-        let listing = FileListing::of_source(&context)?;
-        let mut ledger = FileLedger::load(table, |name| listing.get(name).is_some())?;
+    ) -> Result<(Self, FullListing)> {
+        let listing = FullListing::of_source(&context)?;
+        let mut ledger = FileLedger::load(table, context.memory.most_listed, context.is_ordered(), |name| {
+            listing.version(name).is_some()
+        })?;
         let FileSet { name, spec, .. } = &context.files;
         if !listing.has_match && !spec.follow && bookmark.is_none() && ledger.records().is_empty() {
             let cause = format!("no file matches {:?}; correct the path, or set follow: true", spec.path);
             return Err(Error::Invalid(format!("source {name:?}: {cause}")));
         }
-        if !context.is_ordered() {
-            ledger.forget_times();
-        }
         let mut warnings = Vec::new();
-        if let Some(bookmark) = &bookmark {
-            warnings.extend(adopt_bookmark(&context, &mut ledger, &listing, bookmark)?);
+        if bookmark.is_some() || ledger.present().any(|(_, record)| record.stage == ReadStage::Unmeasured) {
+            let listing = listing.files().collect();
+            if let Some(bookmark) = &bookmark {
+                warnings.extend(adopt_bookmark(&context, &mut ledger, &listing, bookmark)?);
+            }
+            measure_unchanged(&context, &mut ledger, &listing)?;
         }
-        measure_unchanged(&context, &mut ledger, &listing)?;
         if let Some(name) = listing.unfinished.as_ref().filter(|_| !spec.follow) {
             warnings.push(format!(
                 "{name} is named like a copy in progress, and is not read until it is renamed"
@@ -106,12 +108,13 @@ impl Scanner {
         let ledger = &mut self.enumerator.ledger;
         self.unrecorded.drain(..).try_for_each(|name| ledger.reload(&name))?;
         self.to_recheck.drain(..).for_each(|name| ledger.force_recheck(&name));
+        ledger.settle_oldest();
         Ok(())
     }
 
-    pub fn list(&mut self) -> Result<FileListing> {
+    pub fn list(&mut self) -> Result<FullListing> {
         let began = Instant::now();
-        let listing = FileListing::of_source(&self.context)?;
+        let listing = FullListing::of_source(&self.context)?;
         // One long listing may only have waited out the store.
         let (took, before) = (began.elapsed(), self.listing_took);
         self.observed_since += took.saturating_sub(SLOW_LISTING);
@@ -125,11 +128,13 @@ impl Scanner {
     }
 
     /// `reading` has the versions of the files whose records are not yet in the ledger.
-    pub fn expire_idle(&mut self, listing: &FileListing, reading: &HashMap<&str, u64>, now: Duration) {
-        let records = self.enumerator.ledger.records();
-        let known = |name: &str| reading.get(name).copied().or_else(|| Some(records.get(name)?.version));
-        let has_changed =
-            |name: &str| listing.get(name).is_some_and(|file| known(name) != Some(file.version));
+    pub fn expire_idle(&mut self, listing: &FullListing, reading: &HashMap<&str, u64>, now: Duration) {
+        let is_known = |name: &str, version| {
+            reading
+                .get(name)
+                .map_or_else(|| self.enumerator.ledger.knows(name, version), |read| *read == version)
+        };
+        let has_changed = |name: &str| listing.version(name).is_some_and(|version| !is_known(name, version));
         self.writers.iter_mut().for_each(|writers| writers.expire(now, has_changed));
     }
 
