@@ -78,9 +78,9 @@ spec:
                 - message: min cannot exceed max
                   rule: self.min <= self.max
               checkpointInterval:
-                default: 5s
-                description: How often changes are committed and sinks publish. A waiting HTTP post brings a checkpoint forward.
+                description: "How often changes are committed and sinks publish. A waiting HTTP post brings a checkpoint forward. Default: 5s,\nand up to 20s while only a trickle of events comes and the state is in a bucket."
                 maxLength: 32
+                nullable: true
                 pattern: ^([0-9]{1,9}(\.[0-9]{1,3})?(ms|s|m|h|d))+$
                 type: string
               code:

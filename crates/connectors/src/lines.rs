@@ -46,13 +46,16 @@ impl Lines {
 
     /// Brings the text here, unless it can go into a tick `whole` and has no more than `most` lines. Gives the lines
     /// that it was decoded from, if it was brought and has any.
-    pub(crate) fn fetch_unless(&mut self, whole: WholeBlocks, most: u64) -> Result<Option<Self>> {
-        let fits = |remote: &RemoteText| {
+    pub(crate) fn fetch_unless(&mut self, whole: Option<WholeBlocks>, most: u64) -> Result<Option<Self>> {
+        let fits = |remote: &RemoteText, whole: WholeBlocks| {
             (remote.block.bytes <= whole.bytes || self.count == 1)
                 && self.count <= most
                 && remote.block.times.latest <= Some(whole.latest_time)
         };
-        let Some(remote) = self.remote.take_if(|remote| !fits(remote)) else { return Ok(None) };
+        let Some(remote) = self.remote.take_if(|remote| !whole.is_some_and(|whole| fits(remote, whole)))
+        else {
+            return Ok(None);
+        };
         let fetched = remote.fetch()?;
         self.text = fetched.lines;
         Ok((!fetched.undecoded.is_empty()).then(|| Self { text: fetched.undecoded, ..self.clone() }))

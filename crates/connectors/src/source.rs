@@ -164,7 +164,8 @@ pub struct ReadRequest {
     pub bytes: usize,
     /// No more than this many lines, which is at least 1.
     pub lines: u64,
-    pub whole: WholeBlocks,
+    /// With none, every block is fetched.
+    pub whole: Option<WholeBlocks>,
     /// The number of the checkpoint that will record them.
     pub checkpoint: u64,
 }

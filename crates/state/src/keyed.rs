@@ -34,8 +34,6 @@ pub struct KeyedState {
     shards: u32,
     /// The running time at the epoch's start, and when that was.
     started: (i64, Instant),
-    /// What the ledgers have gained since it was last taken.
-    pub journal: Mutex<Vec<LedgerEntry>>,
 }
 
 impl KeyedState {
@@ -45,7 +43,7 @@ impl KeyedState {
         let (slates, groups) = SlateStore::open(config, layout).await?;
         let groups = groups.into_iter().map(Mutex::new).collect();
         let started = (running, Instant::now());
-        Ok(Self { slates, groups, group_shards, shards, started, journal: Mutex::default() })
+        Ok(Self { slates, groups, group_shards, shards, started })
     }
 
     /// The job's running time, in milliseconds.

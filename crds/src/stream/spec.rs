@@ -70,9 +70,10 @@ pub struct StreamJobSpec {
     #[serde(default = "crate::default::number::<u16, 32>")]
     #[schemars(range(min = 1, max = 10_000))]
     pub max_hops: u16,
-    /// How often changes are committed and sinks publish. A waiting HTTP post brings a checkpoint forward.
-    #[serde(default = "crate::default::seconds::<5>")]
-    pub checkpoint_interval: Duration,
+    /// How often changes are committed and sinks publish. A waiting HTTP post brings a checkpoint forward. Default: 5s,
+    /// and up to 20s while only a trickle of events comes and the state is in a bucket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint_interval: Option<Duration>,
     /// How many shards keys hash to, and so the most workers that can share the job. Immutable.
     #[serde(default = "crate::default::number::<u32, 256>")]
     #[schemars(range(min = 1, max = 4096))]
@@ -92,6 +93,16 @@ impl StreamJobSpec {
     /// Resolves the names of its streams, or gives every reason why it cannot be done.
     pub fn graph(&self) -> Result<Graph, Vec<Problem>> {
         Graph::new(&self.sources, &self.steps, &self.sinks)
+    }
+
+    /// The usual time between two checkpoints.
+    pub fn checkpoint_interval(&self) -> std::time::Duration {
+        self.checkpoint_interval.map_or(std::time::Duration::from_secs(5), |interval| interval.0)
+    }
+
+    /// What that may grow to under a trickle, whose bill is mostly for checkpoints.
+    pub fn longest_checkpoint_interval(&self) -> std::time::Duration {
+        self.checkpoint_interval.map_or(std::time::Duration::from_secs(20), |interval| interval.0)
     }
 
     /// Its `eventTime`, or the default one if a window or a join implies that.
@@ -201,7 +212,7 @@ impl Job for StreamJob {
         problems.extend(cache.and_then(|cache| self.common().memory_limit()?.slate_cache_problem(cache)));
         let topics = self.spec.sources.iter().filter(|source| source.kafka.is_some()).count();
         problems.extend(self.common().memory_limit().and_then(|limit| limit.kafka_problem(topics as u64)));
-        if self.spec.checkpoint_interval.0.as_millis() < 10 {
+        if self.spec.checkpoint_interval().as_millis() < 10 {
             problems.push(Problem::new("spec.checkpointInterval", "must be at least 10ms"));
         }
         for (i, source) in self.spec.sources.iter().enumerate() {

@@ -17,10 +17,7 @@ use super::reader::TopicReader;
 use super::settings::{ClientRole, ClientSettings};
 use super::topic::Topic;
 use super::writer::TopicWriter;
-use crate::{
-    Backlog, CheckpointDemand, KeyedRecord, Lines, Outages, ReadRequest, RecordValue, SourceReader,
-    WholeBlocks,
-};
+use crate::{Backlog, CheckpointDemand, KeyedRecord, Lines, Outages, ReadRequest, RecordValue, SourceReader};
 
 fn line(key: &[u8], value: Option<&[u8]>, text: bool) -> Vec<u8> {
     let mut line = Vec::new();
@@ -126,8 +123,8 @@ impl TestReader {
 
     fn take(&mut self, most: u64) -> crate::Result<Option<Lines>> {
         let mut demand = CheckpointDemand::default();
-        let whole = WholeBlocks { bytes: 0, latest_time: i64::MAX };
-        let lines = self.0.poll(ReadRequest { bytes: 100, lines: most, whole, checkpoint: 0 }, &mut demand);
+        let lines =
+            self.0.poll(ReadRequest { bytes: 100, lines: most, whole: None, checkpoint: 0 }, &mut demand);
         assert!(!demand.has_changes, "no position moves but by records");
         lines
     }

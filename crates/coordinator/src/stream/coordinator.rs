@@ -66,13 +66,13 @@ impl Coordinator for StreamCoordinator {
             workers: WorkerRegistry::of(holders, now),
             epochs: Epochs { last_end: now, draining_since: None, flowing_since: ready.then_some(now) },
             shutdown: Shutdown::resume(&status),
+            rate_expiry: summary::rate_expiry(&job.spec, &status, now),
             state: JobState { job: job.clone(), status, invalid: invalid(job), environment: None },
             health,
             poison_search: PoisonSearch::default(),
             rebalancer: Rebalancer::default(),
             autoscaler: Autoscaler::new(now),
             startup_failure: None,
-            rate_expiry: summary::rate_expiry(&job.spec, now),
             now,
             effects: Vec::new(),
         }
@@ -216,8 +216,8 @@ impl StreamCoordinator {
         if !commits::is_allowed(&self.state, worker, commit.id) {
             return;
         }
+        self.rate_expiry = summary::rate_expiry(&self.state.job.spec, &self.state.status, self.now);
         commits::record(&mut self.state.status, commit, self.now);
-        self.rate_expiry = summary::rate_expiry(&self.state.job.spec, self.now);
         self.effects.extend(commit.warnings.iter().map(|message| warning("FileWarning", message)));
         self.effects.extend(commit.alerts.iter().map(|(reason, message)| warning(reason, message)));
         self.health.reset();

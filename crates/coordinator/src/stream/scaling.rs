@@ -43,7 +43,7 @@ pub(super) fn update(
         state.status.autoscale = None;
         return None;
     };
-    autoscaler.checkpoint_interval = spec.checkpoint_interval.0;
+    autoscaler.checkpoint_interval = spec.checkpoint_interval();
     let bounds = Autoscale { max: bounds.max.min(spec.shards).max(bounds.min), ..bounds };
     let status = state.status.autoscale.get_or_insert_default();
     // A job that gains `autoscale` starts from the size that it has.

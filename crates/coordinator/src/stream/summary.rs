@@ -14,9 +14,12 @@ use crate::machine::later;
 use crate::summary::{explain, notice, observe};
 use crate::{Cause, Effect, KAFKA_UNAVAILABLE, STORE_UNAVAILABLE};
 
-/// When the rates that are measured `now` will have gone stale.
-pub(super) fn rate_expiry(spec: &StreamJobSpec, now: Timestamp) -> Timestamp {
-    later(now, spec.checkpoint_interval.0.saturating_mul(2).saturating_add(Duration::from_secs(2)))
+/// When the rates of a checkpoint that commits `now`, after the last in `status`, will have gone stale.
+pub(super) fn rate_expiry(spec: &StreamJobSpec, status: &StreamJobStatus, now: Timestamp) -> Timestamp {
+    let span = status.checkpoint.as_ref().map(|last| now.duration_since(last.time.0).unsigned_abs());
+    let interval =
+        span.unwrap_or_default().clamp(spec.checkpoint_interval(), spec.longest_checkpoint_interval());
+    later(now, interval.saturating_mul(2).saturating_add(Duration::from_secs(2)))
 }
 
 pub(super) fn clear_rates(status: &mut StreamJobStatus) {

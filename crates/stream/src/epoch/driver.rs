@@ -1,15 +1,17 @@
 //! The loop that takes one member through an epoch's ticks and barriers.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
 
+use rayon::ThreadPool;
 use slatemill_crds::stream::Delivery;
 use slatemill_protocol::stream::{CheckpointId, Ending};
 
 use crate::at_most_once::{RecoveryTracker, RetainedState};
 use crate::error::{EpochError, Result};
-use crate::exchange::Signal;
-use crate::leader::{Leader, LeaderStep};
-use crate::messages::{Barrier, Frame, LEADER};
+use crate::exchange::{Signal, SignalReceivers};
+use crate::leader::Leader;
+use crate::messages::{Barrier, Frame, LEADER, RoundStats};
 use crate::progress::{TickAction, Ticker};
 use crate::runtime::{Engine, RuntimeContext};
 
@@ -25,47 +27,73 @@ impl EpochDriver {
         let RuntimeContext { plan, exchange, .. } = &engine.context;
         let recovery =
             (plan.spec.delivery == Delivery::AtMostOnce).then(|| RecoveryTracker::new(plan.stateful.len()));
-        Self { ticker: Ticker::new(exchange.members.all().len()), engine, recovery }
+        let ticker = Ticker::new(exchange.members.all().len(), exchange.members.me, plan.has_single_round());
+        Self { ticker, engine, recovery }
     }
 
-    /// Runs until the epoch ends. It must be called on a thread of the pool that it is to use.
-    pub fn run(&mut self, signals: &Receiver<Signal>, mut leader: Option<Leader>) -> Result<Ending> {
-        let (control, mut first) = (self.engine.context.exchange.control.clone(), None);
-        loop {
-            for signal in first.take().into_iter().chain(signals.try_iter()) {
-                match signal {
-                    Signal::Message(from, message) => self.ticker.receive(from, message),
-                    Signal::Published(spools) => {
-                        leader.iter_mut().for_each(|leader| leader.published(spools.clone()))
-                    }
-                    Signal::Wake => {}
-                }
-            }
-            if control.has_ended() {
-                return Err(EpochError::OVER);
-            }
-            match (self.ticker.next().map_err(EpochError::transient)?, &mut leader) {
-                (Some(TickAction::Map(mut tick)), _) => {
+    /// Runs until the epoch ends. It must be called on a thread of the pool that it is to use. The leader has a pool of its
+    /// own, so that it can go on while a function here is slow.
+    pub fn run(&mut self, signals: SignalReceivers, leader: Option<(Leader, ThreadPool)>) -> Result<Ending> {
+        let Some((leader, pool)) = leader else {
+            drop(signals.leader);
+            return self.follow(&signals.engine).and(Err(EpochError::OVER));
+        };
+        let (control, mut led) = (&self.engine.context.exchange.control.clone(), Err(EpochError::OVER));
+        let followed = pool.in_place_scope(|scope| {
+            scope.spawn(|_| {
+                let leading = AssertUnwindSafe(|| leader.run(signals.leader));
+                led = catch_unwind(leading).map_err(EpochError::panic).flatten();
+                led.as_ref()
+                    .map_or_else(|error| control.end(error.0.clone()), |_| control.signal(Signal::Stop));
+            });
+            // The scope waits for the leader, even for a panic.
+            let following = catch_unwind(AssertUnwindSafe(|| self.follow(&signals.engine)));
+            let following = following.inspect_err(|_| self.recovery = None).map_err(EpochError::panic);
+            following.flatten().inspect_err(|error| control.end(error.0.clone()))
+        });
+        // The leader may have opened one more tick, which a salvage must know of.
+        signals.engine.try_iter().for_each(|signal| _ = self.receive(signal));
+        followed.and(led)
+    }
+
+    /// Does as the leader says, until it is stopped.
+    fn follow(&mut self, signals: &Receiver<Signal>) -> Result {
+        let control = self.engine.context.exchange.control.clone();
+        while signals.try_iter().all(|signal| self.receive(signal)) && !control.has_ended() {
+            match self.ticker.next().map_err(EpochError::transient)? {
+                Some(TickAction::Map(mut tick)) => {
                     self.recovery.iter_mut().for_each(|recovery| recovery.begin_tick(&mut tick));
                     self.engine.map(tick, &self.ticker)?;
                 }
-                (Some(TickAction::Apply(batches)), _) => self.engine.apply(batches, &self.ticker)?,
-                (Some(TickAction::Barrier(barrier)), _) => self.checkpoint(barrier)?,
-                (Some(TickAction::End(stats)), leader) => {
-                    if let Some(leader) = leader {
-                        leader.end_tick(stats)?;
-                    }
-                    self.recovery.iter_mut().for_each(RecoveryTracker::end_tick);
-                    self.engine.context.tick.pieces.clear();
-                    control.status.send_if_modified(|status| !std::mem::replace(&mut status.flowing, true));
+                Some(TickAction::Apply(batches)) => self.engine.apply(batches, &self.ticker)?,
+                Some(TickAction::Barrier(barrier)) => {
+                    self.checkpoint(barrier)?;
+                    self.report(None);
                 }
-                (None, Some(leader)) if self.ticker.is_between_ticks() => match leader.advance()? {
-                    LeaderStep::Go => {}
-                    LeaderStep::Wait(longest) => first = signals.recv_timeout(longest).ok(),
-                    LeaderStep::End(ending) => return Ok(ending),
-                },
-                (None, _) => first = signals.recv().ok(),
+                Some(TickAction::End(stats)) => {
+                    self.recovery.iter_mut().for_each(RecoveryTracker::end_tick);
+                    control.status.send_if_modified(|status| !std::mem::replace(&mut status.flowing, true));
+                    self.report(Some(stats));
+                }
+                None if signals.recv().is_ok_and(|signal| self.receive(signal)) => {}
+                None => break,
             }
+        }
+        Ok(())
+    }
+
+    /// Says whether to go on.
+    fn receive(&mut self, signal: Signal) -> bool {
+        let Signal::Message(from, message) = signal else { return false };
+        self.ticker.receive(from, message);
+        true
+    }
+
+    /// Where members end a tick together, the leader's own speaks for all.
+    fn report(&self, stats: Option<RoundStats>) {
+        let exchange = &self.engine.context.exchange;
+        if self.ticker.has_single_round || exchange.members.me == LEADER {
+            exchange.send(LEADER, Frame::Done(stats));
         }
     }
 

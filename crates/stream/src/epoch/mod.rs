@@ -5,6 +5,7 @@ mod driver;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use slatemill_crds::StreamJob;
 use slatemill_crds::stream::Delivery;
 use slatemill_ownership::{Claimant, Owner};
@@ -18,7 +19,7 @@ use self::driver::EpochDriver;
 use crate::at_most_once::{RetainedState, report_retained, salvage};
 use crate::error::{EpochError, Result};
 use crate::exchange::{
-    EpochControl, Exchange, ExchangeInboxes, Listener, Membership, Network, Signal, connect_peers,
+    EpochControl, Exchange, ExchangeInboxes, Listener, Membership, Network, SignalReceivers, connect_peers,
     run_connection,
 };
 use crate::leader::{Committer, Leader, RollSchedule, clean_up, prepare_checkpoint};
@@ -63,7 +64,7 @@ async fn run_epoch(
     link: impl Link,
     assignment: Assignment,
     exchange: Arc<Exchange>,
-    (mut inboxes, signals): (ExchangeInboxes, std::sync::mpsc::Receiver<Signal>),
+    (mut inboxes, signals): (ExchangeInboxes, SignalReceivers),
     trace: Arc<CallTrace>,
     last: Option<CheckpointId>,
 ) -> Result<Ending> {
@@ -112,18 +113,22 @@ async fn run_epoch(
         RuntimeContext::open(plan.clone(), exchange, trace, settings, stores, &start, poison).await?;
     let (begun, checkpoints) = unbounded_channel();
     let leader = match &committer {
-        Some(committer) => Some(Leader::new(&runtime, &committer.last, start.tables, begun).await?),
+        Some(committer) => {
+            // Under `eventTime` it finds the times of the lines that pass through its hands.
+            let threads = if plan.spec.event_time.is_some() { settings.threads } else { 1 };
+            Some((
+                Leader::new(&runtime, &committer.last, start.tables, begun).await?,
+                thread_pool("leader", threads)?,
+            ))
+        }
         None => None,
     };
     let mut driver = EpochDriver::new(Engine::new(runtime, context.assets.clone(), functions)?);
-    let pool =
-        rayon::ThreadPoolBuilder::new().num_threads(settings.threads).thread_name(|i| format!("engine-{i}"));
-    let pool =
-        pool.build().map_err(|error| EpochError::transient(format!("cannot start threads: {error}")))?;
+    let pool = thread_pool("engine", settings.threads)?;
     let ((finished, ending), (retain, retained)) = (oneshot::channel(), oneshot::channel());
     *context.retained.lock() = Some(retained);
     pool.spawn(move || {
-        let ending = driver.run(&signals, leader);
+        let ending = driver.run(signals, leader);
         // A job that has halted holds at its last checkpoint.
         let may_go_on = ending.as_ref().is_err_and(|error| !error.halts_job());
         drop(finished.send(ending));
@@ -140,6 +145,12 @@ async fn run_epoch(
     };
     committer.close(&plan, &ending).await?;
     Ok(ending)
+}
+
+fn thread_pool(name: &'static str, threads: usize) -> Result<ThreadPool> {
+    let pool =
+        ThreadPoolBuilder::new().num_threads(threads).thread_name(move |index| format!("{name}-{index}"));
+    pool.build().map_err(|error| EpochError::transient(format!("cannot start threads: {error}")))
 }
 
 /// Decides which checkpoint the epoch starts from, and tells every member.

@@ -15,15 +15,27 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{EpochError, Result};
-use crate::messages::Message;
+use crate::messages::{Message, RoundStats};
 
 /// What the engine's thread waits for.
 pub enum Signal {
     Message(usize, Message),
+    Stop,
+}
+
+/// What the leader's thread waits for.
+pub enum LeaderSignal {
+    /// As a [`Frame::Done`](crate::messages::Frame::Done) of this member.
+    Done(usize, Option<RoundStats>),
     /// The checkpoint in flight is done with. It has these rows that sinks have yet to roll.
     Published(Vec<Spool>),
     /// There may be input, an order to drain, or an ending.
     Wake,
+}
+
+pub struct SignalReceivers {
+    pub engine: mpsc::Receiver<Signal>,
+    pub leader: mpsc::Receiver<LeaderSignal>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,20 +61,28 @@ pub struct EpochControl {
     pub outages: Outages,
     /// The hot keys that the leader last measured, until the worker logs them.
     pub hot_keys: Mutex<Option<Private>>,
-    signals: mpsc::Sender<Signal>,
+    to_engine: mpsc::Sender<Signal>,
+    to_leader: mpsc::Sender<LeaderSignal>,
     pub runtime: Handle,
 }
 
 impl EpochControl {
-    pub fn new(draining: bool, runtime: Handle) -> (Arc<Self>, mpsc::Receiver<Signal>) {
+    pub fn new(draining: bool, runtime: Handle) -> (Arc<Self>, SignalReceivers) {
         let status = watch::Sender::new(EpochStatus { draining, ..EpochStatus::default() });
-        let ((signals, received), cancel) = (mpsc::channel(), CancelToken::new());
+        let ((to_engine, engine), (to_leader, leader), cancel) =
+            (mpsc::channel(), mpsc::channel(), CancelToken::new());
         let (closed, outages, hot_keys) = Default::default();
-        (Arc::new(Self { status, cancel, closed, outages, hot_keys, signals, runtime }), received)
+        let control = Self { status, cancel, closed, outages, hot_keys, to_engine, to_leader, runtime };
+        (Arc::new(control), SignalReceivers { engine, leader })
     }
 
     pub fn signal(&self, signal: Signal) {
-        drop(self.signals.send(signal));
+        drop(self.to_engine.send(signal));
+    }
+
+    /// Does nothing on any other member.
+    pub fn tell_leader(&self, signal: LeaderSignal) {
+        drop(self.to_leader.send(signal));
     }
 
     /// Runs a task for as long as the epoch is not closed. Its failure ends the epoch.
@@ -79,14 +99,15 @@ impl EpochControl {
 
     pub fn drain(&self) {
         self.status.send_modify(|status| status.draining = true);
-        self.signal(Signal::Wake);
+        self.tell_leader(LeaderSignal::Wake);
     }
 
     /// Stops this member's work. Only the first call's reason is kept.
     pub fn end(&self, ending: Ending) {
         self.status.send_modify(|status| _ = status.ending.get_or_insert(ending));
         self.cancel.cancel();
-        self.signal(Signal::Wake);
+        self.signal(Signal::Stop);
+        self.tell_leader(LeaderSignal::Wake);
     }
 
     pub fn has_ended(&self) -> bool {
@@ -103,7 +124,7 @@ impl EpochControl {
 
 impl EpochHandle for EpochControl {
     fn wake(&self) {
-        self.signal(Signal::Wake);
+        self.tell_leader(LeaderSignal::Wake);
     }
 
     fn fail(&self, error: slatemill_connectors::Error) {

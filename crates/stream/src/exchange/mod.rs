@@ -21,7 +21,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
 pub use self::connection::run_connection;
-pub use self::control::{EpochControl, EpochStatus, Signal};
+pub use self::control::{EpochControl, EpochStatus, LeaderSignal, Signal, SignalReceivers};
 pub use self::handshake::connect_peers;
 pub use self::membership::{Membership, ShardRoutes};
 pub use self::network::{Listener, Network};
@@ -127,6 +127,7 @@ impl Exchange {
             Frame::Survivor(report) => drop(self.survivors.send(report)),
             Frame::Start(start) => drop(self.start.send(start)),
             Frame::Message(message) => self.control.signal(Signal::Message(from, message)),
+            Frame::Done(stats) => self.control.tell_leader(LeaderSignal::Done(from, stats)),
             Frame::Ack(ack) => drop(self.acks.send(ack)),
             Frame::Published { id, is_whole } => self.control.status.send_modify(|status| {
                 status.published = Some(id);
@@ -134,7 +135,7 @@ impl Exchange {
             }),
             Frame::Call(call, Call::Erase(erasure)) => {
                 self.erasures.lock().push((erasure, Caller { member: from, call }));
-                self.control.signal(Signal::Wake);
+                self.control.tell_leader(LeaderSignal::Wake);
             }
             Frame::Call(call, Call::Inspect(step, key, query)) => {
                 let exchange = self.clone();
@@ -157,7 +158,7 @@ impl Exchange {
                         exchange.send(from, Frame::RpcReply(call, RpcReply::Post(outcome)));
                     }
                 });
-                self.control.signal(Signal::Wake);
+                self.control.tell_leader(LeaderSignal::Wake);
             }
             Frame::Call(call, Call::Read(table, query, bytes)) => {
                 let exchange = self.clone();

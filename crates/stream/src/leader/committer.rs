@@ -24,7 +24,7 @@ use super::pending::{PendingCheckpoint, metrics_of};
 use super::rolls::{columns_key, stored_columns, target_of};
 use super::transactions::Transactions;
 use crate::error::{EpochError, Result};
-use crate::exchange::{Caller, EpochControl, Exchange, Signal};
+use crate::exchange::{Caller, EpochControl, Exchange, LeaderSignal};
 use crate::messages::{CheckpointAck, Erasure, Frame, IntervalMetrics, RpcReply};
 use crate::plan::Plan;
 use crate::runtime::SpoolStore;
@@ -121,7 +121,7 @@ impl<L: Link> Committer<L> {
         mut acks: UnboundedReceiver<CheckpointAck>,
     ) -> Result {
         let (collect, published) = unbounded_channel();
-        let interval = plan.spec.checkpoint_interval.0;
+        let interval = plan.spec.checkpoint_interval();
         let grace = interval.saturating_mul(GRACE_INTERVALS).clamp(GRACE_BOUNDS.0, GRACE_BOUNDS.1);
         let retention = Retention::of(&plan.spec.state);
         let collector =
@@ -144,7 +144,7 @@ impl<L: Link> Committer<L> {
                 records.push(self.state.own.join(&run.name)?);
             }
             drop(collect.send((RetainedCheckpoint::new(&self.last, &self.state), records)));
-            self.exchange.control.signal(Signal::Published(self.last.spools.clone()));
+            self.exchange.control.tell_leader(LeaderSignal::Published(self.last.spools.clone()));
         }
         Ok(())
     }

@@ -30,6 +30,10 @@ impl ReplayQueue {
     }
 
     /// About `bytes` more of them. Blocks.
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.rest.as_ref().is_none_or(|rest| rest.count == 0)
+    }
+
     pub fn take(&mut self, bytes: usize) -> Result<Option<String>> {
         while self.rest.as_ref().is_none_or(|rest| rest.count == 0) {
             let Some(file) = self.files.pop_front() else { return Ok(None) };

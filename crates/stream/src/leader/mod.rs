@@ -11,6 +11,7 @@ mod deletion;
 mod event_time;
 mod history;
 mod initial_slates;
+mod ledgers;
 mod pending;
 mod restored_sinks;
 mod rolls;
@@ -20,13 +21,14 @@ mod tables;
 mod transactions;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
 use slatemill_connectors::{Lines, RemoteText};
 use slatemill_crds::stream::Delivery;
 use slatemill_memory::Use;
 use slatemill_protocol::stream::{CheckpointId, Ending};
-use slatemill_state::{JobClock, KeyedState, Manifest, Replays, Spool};
+use slatemill_state::{JobClock, KeyedState, Manifest, Replays};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 
@@ -40,13 +42,13 @@ use self::sources::{OVERHEAD_BYTES, SourceSet};
 pub use self::startup::prepare_checkpoint;
 use self::tables::watch_tables;
 use crate::error::{EpochError, Result};
-use crate::exchange::Exchange;
+use crate::exchange::{Exchange, LeaderSignal};
 use crate::messages::{
     Barrier, Frame, LEADER, Message, Release, RoundStats, SourceProgress, SourceUpdate, TableVersion, Tick,
     TickPiece,
 };
 use crate::plan::Plan;
-use crate::progress::{Now, Pacer, WatermarkInput, WatermarkTracker, assign_pieces};
+use crate::progress::{Now, OpenTicks, Pacer, Turn, WatermarkInput, WatermarkTracker, assign_pieces};
 use crate::runtime::RuntimeContext;
 
 pub struct Leader {
@@ -69,9 +71,8 @@ pub struct Leader {
     wall: i64,
     /// As in a [`RoundStats`], over all members.
     pending: Vec<Option<i64>>,
-    /// The size of the last tick, and when it opened. Absent before the first.
-    opened: Option<(usize, Instant)>,
-    /// The blocks that members hold for it.
+    open: OpenTicks,
+    /// The blocks that members hold for the last tick.
     in_hand: Vec<Arc<RemoteText>>,
     /// When the last source ended. The timers that were due by then still go off.
     ended_at: Option<i64>,
@@ -79,8 +80,7 @@ pub struct Leader {
     has_released: bool,
 }
 
-/// What the engine should do after the leader has had its say.
-pub enum LeaderStep {
+enum LeaderStep {
     Go,
     /// Wait for a signal, but no longer than this.
     Wait(Duration),
@@ -96,7 +96,8 @@ impl Leader {
     ) -> Result<Self> {
         let RuntimeContext { plan, exchange, state, memory, .. } = runtime;
         let threads = exchange.members.threads.iter().sum::<u32>() as usize;
-        let mut pacer = Pacer::new(plan.spec.checkpoint_interval.0, threads, memory.share(Use::Rounds) / 2);
+        let intervals = (plan.spec.checkpoint_interval(), plan.longest_checkpoint_interval());
+        let mut pacer = Pacer::new(intervals, threads, memory.share(Use::Rounds) / 2);
         // What an edit has dropped is gone with the next checkpoint, even if no event comes.
         let (replay, replays) = ReplayQueue::open(plan, &runtime.stores, last).await?;
         if !plan.dropped_tables(&last.layout).is_empty() || replays != last.replays {
@@ -121,38 +122,83 @@ impl Leader {
             lines: last.lines,
             wall: last.clock.wall,
             pending: Vec::new(),
-            opened: None,
+            open: OpenTicks::new(if plan.has_single_round() { exchange.members.all().len() } else { 1 }),
             in_hand: Vec::new(),
             ended_at: None,
         })
     }
 
-    pub fn end_tick(&mut self, stats: RoundStats) -> Result {
-        self.in_hand.clear();
-        if let Some((bytes, opened)) = self.opened {
-            self.pacer.end_tick(bytes, opened.elapsed(), &stats);
+    /// Leads until the epoch ends.
+    pub fn run(mut self, signals: Receiver<LeaderSignal>) -> Result<Ending> {
+        let ending = self.lead(&signals);
+        // A source's thread may have flushed half of a rename, and a salvage would keep that.
+        if ending.is_err() && self.plan.spec.delivery == Delivery::AtMostOnce {
+            self.sources.ledgers.flush()?;
         }
-        if let Some(event_time) = &mut self.event_time {
-            // The wall clock was last read when the tick opened.
-            let now = Now { elapsed: self.sources.started.elapsed(), wall: self.wall };
-            event_time.tracker.admit_mapped(&stats.mapped, now);
-        }
-        self.pending = stats.pending;
-        stats.columns.iter().try_for_each(|(sink, columns)| self.rolls.widen(*sink, columns))
+        ending
     }
 
-    pub fn published(&mut self, spools: Vec<Spool>) {
-        self.rolls.published(spools);
-        self.pacer.published();
-        self.event_time.iter_mut().for_each(EventTimeDriver::published);
+    fn lead(&mut self, signals: &Receiver<LeaderSignal>) -> Result<Ending> {
+        // The first tick is empty. It shows that every member is ready, and tells of their timers.
+        let mut step = self.open_tick(Vec::new(), Tick::default())?;
+        loop {
+            let first = match step {
+                LeaderStep::Go => None,
+                LeaderStep::Wait(longest) => signals.recv_timeout(longest).ok(),
+                LeaderStep::End(ending) => return Ok(ending),
+            };
+            first.into_iter().chain(signals.try_iter()).try_for_each(|signal| self.receive(signal))?;
+            if self.exchange.control.has_ended() {
+                return Err(EpochError::OVER);
+            }
+            step = match self.open.turn(self.pacer.lead(), self.sources.started.elapsed()) {
+                Turn::BetweenTicks => self.advance()?,
+                Turn::AheadOf(behind) => self.run_ahead(behind)?,
+                Turn::Wait(longest) => LeaderStep::Wait(longest),
+            };
+        }
+    }
+
+    fn receive(&mut self, signal: LeaderSignal) -> Result {
+        match signal {
+            LeaderSignal::Done(member, stats) => return self.note_done(member, stats),
+            LeaderSignal::Published(spools) => {
+                self.rolls.published(spools);
+                self.pacer.published();
+                self.event_time.iter_mut().for_each(EventTimeDriver::published);
+            }
+            LeaderSignal::Wake => {}
+        }
+        Ok(())
+    }
+
+    fn note_done(&mut self, member: usize, stats: Option<RoundStats>) -> Result {
+        // The wall clock was last read when the tick opened.
+        let now = Now { elapsed: self.sources.started.elapsed(), wall: self.wall };
+        self.in_hand.clear();
+        if let Some(ended) = self.open.finish(member, stats.as_ref(), now.elapsed) {
+            self.pacer.end_tick(ended);
+        }
+        self.pending = self.open.pending();
+        let Some(RoundStats { mapped, columns, .. }) = stats else { return Ok(()) };
+        self.event_time.iter_mut().for_each(|event_time| event_time.tracker.admit_mapped(&mapped, now));
+        columns.iter().try_for_each(|(sink, columns)| self.rolls.widen(*sink, columns))
+    }
+
+    /// Keeps the other members at work while these are held up. All but input and timers waits for those.
+    fn run_ahead(&mut self, behind: Vec<usize>) -> Result<LeaderStep> {
+        if let Some(lines) = self.sources.take_unfinished(self.pacer.budget()) {
+            return self.open_tick(vec![lines], Tick { behind, ..Tick::default() });
+        }
+        if self.exchange.control.status.borrow().draining || !self.replay.is_empty() || self.pacer.is_paused()
+        {
+            return Ok(LeaderStep::Wait(Duration::MAX));
+        }
+        self.take_input(&[], behind)
     }
 
     /// Opens a tick or begins a checkpoint, if there is a reason to. Called only between ticks.
-    pub fn advance(&mut self) -> Result<LeaderStep> {
-        // The first tick is empty. It shows that every member is ready, and tells of their timers.
-        if self.opened.is_none() {
-            return self.open_tick(Vec::new(), Tick::default());
-        }
+    fn advance(&mut self) -> Result<LeaderStep> {
         if let Some(replayed) = self.replay.take(self.pacer.budget())? {
             return self.open_tick(Vec::new(), Tick { replayed, ..Tick::default() });
         }
@@ -188,23 +234,10 @@ impl Leader {
         }
         let mut wake = Vec::new();
         if !self.pacer.is_paused() {
-            let tracker = self.event_time.as_ref().map(|event_time| &event_time.tracker);
-            let is_ahead = |source: &str| tracker.is_some_and(|tracker| tracker.is_ahead(source, &inputs));
-            let input = self.sources.take(&mut self.pacer, (self.number, self.wall), is_ahead)?;
-            let wall = self.clock().wall;
-            if self.sources.has_ended() {
-                self.ended_at.get_or_insert(wall);
+            match self.take_input(&inputs, Vec::new())? {
+                LeaderStep::Wait(longest) if self.inputs() == inputs => wake.extend(now.checked_add(longest)),
+                _ => return Ok(LeaderStep::Go),
             }
-            let timer = self.next_by_wall_clock().filter(|_| !self.sources.draining);
-            let due = timer.is_some_and(|time| time <= wall);
-            if due || !input.is_empty() {
-                return self.open_tick(input, Tick { timers: due, ..Tick::default() });
-            }
-            if self.inputs() != inputs {
-                return Ok(LeaderStep::Go);
-            }
-            wake.extend(self.sources.ready_times().filter(|time| *time > now));
-            wake.extend(timer.map(|time| now + Duration::from_millis(time.abs_diff(wall).min(60_000))));
         }
         wake.extend(self.event_time.as_mut().map(|event_time| now + event_time.wait(self.wall)));
         let closing = self.closing();
@@ -222,6 +255,27 @@ impl Leader {
                 wake.into_iter().min().map_or(Duration::MAX, |time| time.saturating_sub(now)),
             ),
         })
+    }
+
+    /// Opens a tick if the sources have lines or a timer is due, and otherwise says when either may be so.
+    fn take_input(&mut self, inputs: &[WatermarkInput], behind: Vec<usize>) -> Result<LeaderStep> {
+        let now = self.sources.started.elapsed();
+        let tracker = self.event_time.as_ref().map(|event_time| &event_time.tracker);
+        let is_ahead = |source: &str| tracker.is_some_and(|tracker| tracker.is_ahead(source, inputs));
+        let input =
+            self.sources.take(&mut self.pacer, (self.number, self.wall), behind.is_empty(), is_ahead)?;
+        let wall = self.clock().wall;
+        if self.sources.has_ended() {
+            self.ended_at.get_or_insert(wall);
+        }
+        let timer = self.next_by_wall_clock().filter(|_| !self.sources.draining);
+        let timers = timer.is_some_and(|time| time <= wall);
+        if timers || !input.is_empty() {
+            return self.open_tick(input, Tick { timers, behind, ..Tick::default() });
+        }
+        let rates = self.sources.ready_times().filter(|time| *time > now).map(|time| time - now);
+        let timer = timer.map(|time| Duration::from_millis(time.abs_diff(wall).min(60_000)));
+        Ok(LeaderStep::Wait(rates.chain(timer).min().unwrap_or(Duration::MAX)))
     }
 
     fn inputs(&self) -> Vec<WatermarkInput> {
@@ -274,22 +328,31 @@ impl Leader {
         let replayed = std::mem::take(&mut work.replayed);
         let bytes =
             replayed.len() + input.iter().map(|(_, lines)| lines.bytes() + OVERHEAD_BYTES).sum::<usize>();
-        self.opened = Some((bytes, Instant::now()));
+        self.open.open_tick(bytes, self.sources.started.elapsed());
         let (clock, before) = (self.clock(), self.lines);
         self.lines += input.iter().map(|(_, lines)| lines.count).sum::<u64>();
         self.in_hand.extend(input.iter().filter_map(|(_, lines)| lines.remote.clone()));
-        let mut pieces = assign_pieces(input, &self.exchange.members.threads, before);
+        let mut threads = self.exchange.members.threads.clone();
+        work.behind.iter().for_each(|member| threads[*member] = 0);
+        let mut pieces = assign_pieces(input, &threads, before);
         let watermark =
             self.event_time.as_ref().and_then(|event_time| event_time.tracker.watermarks.watermark);
-        let mut tick = Tick { clock, watermark, ..work };
+        // Nothing is known of a straggler's timers, and those that are due must come before its events.
+        let timers = work.timers || !work.behind.is_empty();
+        let mut tick = Tick { clock, watermark, timers, ..work };
         if let Some(event_time) = self.event_time.as_mut().filter(|_| !pieces.is_empty()) {
             let now = Now { elapsed: self.sources.started.elapsed(), wall: clock.wall };
             event_time.stamp(&self.plan, &mut self.sources, &mut pieces, now)?;
             (tick.source_watermarks, tick.mapped) =
                 (event_time.source_watermarks(&self.plan), event_time.tracker.watermarks.mapped.clone());
         }
-        let entries = std::mem::take(&mut *self.state.journal.lock());
-        if self.plan.spec.delivery == Delivery::AtMostOnce {
+        let (ledgers, is_salvaged) = (&self.sources.ledgers, self.plan.spec.delivery == Delivery::AtMostOnce);
+        // A straggler may be the leader's own member, in a call that holds the ledgers' group.
+        if is_salvaged || (ledgers.is_full() && tick.behind.is_empty()) {
+            ledgers.flush()?;
+        }
+        let entries = std::mem::take(&mut *ledgers.journal.lock());
+        if is_salvaged {
             let (progress, unfinished) = (self.progress(), self.sources.unfinished_lines());
             tick.sources = Some(Box::new(SourceUpdate { progress, entries, unfinished }));
         }
@@ -306,6 +369,7 @@ impl Leader {
     }
 
     fn begin_checkpoint(&mut self, now: Duration) -> Result<LeaderStep> {
+        self.sources.ledgers.flush()?;
         let is_releasing = self.event_time.as_ref().is_some_and(|event_time| event_time.is_releasing);
         let (clock, is_last) = (self.clock(), self.closing().is_some());
         let is_final = self.closing() == Some(Ending::Finished);
@@ -349,6 +413,7 @@ impl Leader {
         pending.lag = inputs.iter().enumerate().map(lag).max().unwrap_or_default();
         self.checkpoints.send(pending).map_err(|_| EpochError::OVER)?;
         self.exchange.broadcast(|_| Frame::Message(Message::Barrier(barrier.clone())));
+        self.open.open_barrier();
         self.number += 1;
         Ok(LeaderStep::Go)
     }

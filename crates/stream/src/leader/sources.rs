@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use slatemill_connectors::{
-    Backlog, Ledger, Lines, PostQueues, ReadRequest, ReaderContext, SourceReader, SourceReport, SplitStatus,
+    Backlog, Lines, PostQueues, ReadRequest, ReaderContext, SourceReader, SourceReport, SplitStatus,
     WholeBlocks,
 };
 use slatemill_memory::Use;
-use slatemill_state::{
-    KeyedState, LedgerEntry, Manifest, PageRequest, SourcePositions, hash_in_first_shard, write_ledger_entry,
-};
+use slatemill_state::{Manifest, SourcePositions};
 
+use super::ledgers::Ledgers;
 use crate::error::{EpochError, Result};
 use crate::messages::TickPiece;
 use crate::plan::Plan;
@@ -25,6 +24,7 @@ pub struct SourceSet {
     plan: Arc<Plan>,
     posts: Arc<PostQueues>,
     sources: Vec<OpenSource>,
+    pub ledgers: Arc<Ledgers>,
     /// When the epoch began.
     pub started: Instant,
     /// How long after that the sources were last asked for lines. Their backlogs are as of then.
@@ -46,47 +46,17 @@ struct OpenSource {
     caught_up: Duration,
 }
 
-/// A source's table. Ledgers are in shard 0, and so in the leader's first group.
-struct StateLedger {
-    state: Arc<KeyedState>,
-    table: usize,
-}
-
-impl Ledger for StateLedger {
-    fn get(&self, key: &str) -> slatemill_store::Result<Option<Vec<u8>>> {
-        let key = key.as_bytes();
-        self.state.groups[0].lock().get(self.table, hash_in_first_shard(key), key, self.running_time())
-    }
-
-    fn scan(&self, after: &Option<String>, limit: usize) -> slatemill_store::Result<Vec<(String, Vec<u8>)>> {
-        let page = PageRequest::new("", after, limit, usize::MAX);
-        let entries = self.state.groups[0].lock().scan(self.table, page, self.running_time())?.slates;
-        Ok(entries.into_iter().map(|(key, value)| (String::from_utf8_lossy(&key).into(), value)).collect())
-    }
-
-    fn put(&self, key: &str, value: Option<Vec<u8>>) -> slatemill_store::Result<()> {
-        let entry = LedgerEntry { ledger: self.table, key: key.into(), value };
-        write_ledger_entry(&mut self.state.groups[0].lock(), &entry, self.running_time())?;
-        self.state.journal.lock().push(entry);
-        Ok(())
-    }
-
-    fn running_time(&self) -> i64 {
-        self.state.running()
-    }
-}
-
 impl SourceSet {
     /// Opens every source where the checkpoint `last` left it, with its watermark under `eventTime`.
     pub fn open(runtime: &RuntimeContext, last: &Manifest, watermarks: &[Option<i64>]) -> Result<Self> {
         let RuntimeContext { plan, exchange, memory, .. } = runtime;
-        let mut sources = Vec::new();
+        let (mut sources, ledgers) = (Vec::new(), Ledgers::new(&runtime.state));
         for (index, (source, spec)) in plan.sources.iter().zip(&plan.spec.sources).enumerate() {
             let field = source.kind.position_field;
             let reader = source.connector.open(ReaderContext {
                 index,
                 position: field.and_then(|field| last.positions.get(field, &spec.name)).cloned(),
-                ledger: Arc::new(StateLedger { state: runtime.state.clone(), table: plan.ledger(index) }),
+                ledger: ledgers.of(plan.ledger(index)),
                 lines_taken: last.lines,
                 posts: exchange.posts.clone(),
                 member: runtime.sources().context(index, watermarks.get(index).copied().flatten()),
@@ -100,7 +70,7 @@ impl SourceSet {
         let (plan, posts, started) = (plan.clone(), exchange.posts.clone(), Instant::now());
         posts.open(plan.spec.sources.iter().map(|source| source.max_rate), memory.share(Use::QueuedPosts));
         let (asked, turn, draining, unfinished, failure) = Default::default();
-        Ok(Self { plan, posts, sources, started, asked, turn, draining, unfinished, failure })
+        Ok(Self { plan, posts, sources, ledgers, started, asked, turn, draining, unfinished, failure })
     }
 
     /// About `bytes` more of a post that has been begun.
@@ -116,12 +86,14 @@ impl SourceSet {
     }
 
     /// The lines of a tick before the checkpoint `number`, at the time `clock`. A source whose name `must_wait` is passed over.
+    /// Blocks stay with the members that hold them only if `all_map`.
     ///
     /// Posts come first, because someone waits for them. Then the others share what is left, taking turns to lead.
     pub fn take(
         &mut self,
         pacer: &mut Pacer,
         (number, clock): (u64, i64),
+        all_map: bool,
         must_wait: impl Fn(&str) -> bool,
     ) -> Result<Vec<(usize, Lines)>> {
         self.failure.take().map_or(Ok(()), Err)?;
@@ -144,7 +116,7 @@ impl SourceSet {
             // Even when others have filled the tick, a source gets a share, so that none starves.
             room = room.max(budget / 8);
             let latest_time = self.plan.sources[index].parser.latest_allowed(clock);
-            let whole = WholeBlocks { bytes: pacer.block_bytes(), latest_time };
+            let whole = all_map.then_some(WholeBlocks { bytes: pacer.block_bytes(), latest_time });
             while room > 0 && taken < allowance && self.unfinished.is_none() {
                 let request =
                     ReadRequest { bytes: room, lines: allowance - taken, whole, checkpoint: number };

@@ -8,7 +8,7 @@ use slatemill_store::Stores;
 use tokio::sync::watch;
 
 use crate::error::{EpochError, Result};
-use crate::exchange::Signal;
+use crate::exchange::LeaderSignal;
 use crate::messages::TableVersion;
 use crate::plan::Plan;
 use crate::runtime::RuntimeContext;
@@ -49,7 +49,7 @@ pub fn watch_tables(
                         if versions
                             .send_if_modified(|all| std::mem::replace(&mut all[index], found) != all[index])
                         {
-                            control.signal(Signal::Wake);
+                            control.tell_leader(LeaderSignal::Wake);
                         }
                     }
                     // A file that is replaced may be missing for a moment.

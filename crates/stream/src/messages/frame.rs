@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::at_most_once::SurvivorReport;
 use super::checkpoint::CheckpointAck;
 use super::event::EventRecord;
-use super::tick::{Erasure, EventBatch, Message, Round, TableVersion};
+use super::tick::{Erasure, EventBatch, Message, Round, RoundStats, TableVersion};
 
 const MAX_FRAME_BYTES: u64 = 1 << 30;
 /// More room than this is made only as bytes arrive.
@@ -32,6 +32,8 @@ pub enum Frame {
     /// The leader's first frame.
     Start(EpochStart),
     Message(Message),
+    /// For the leader: a member has finished a tick, with these stats, or else a barrier.
+    Done(Option<RoundStats>),
     /// A member's share of the checkpoint in flight is in the store.
     Ack(CheckpointAck),
     /// A checkpoint is committed, and its marker and sink files are in place. It is whole unless it has rows that a sink

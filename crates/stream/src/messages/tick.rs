@@ -39,6 +39,8 @@ pub struct Tick {
     pub replayed: String,
     /// Present under `atMostOnce`.
     pub sources: Option<Box<SourceUpdate>>,
+    /// The members that are still at an earlier tick. They have no pieces, and nobody waits for their first round.
+    pub behind: Vec<usize>,
     /// All of the tick's lines in order, so that any member can say where an event came from. Only the receiver's own
     /// pieces have their text.
     pub pieces: Vec<TickPiece>,

@@ -6,11 +6,12 @@ mod time;
 mod window;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use slatemill_connectors::{
     FolderSink, Sink, Source, SourceKind, SpecContext, SpoolTarget, build_sink, build_source,
 };
-use slatemill_crds::stream::{Graph, Step, StreamId, StreamTable, Subscriber};
+use slatemill_crds::stream::{Delivery, Graph, Step, StreamId, StreamTable, Subscriber};
 use slatemill_crds::{Job, StreamJob, StreamJobSpec};
 use slatemill_formats::partition_folder;
 use slatemill_state::{Layout, RestorePoint, StateFolder, TableSpec};
@@ -159,6 +160,25 @@ impl Plan {
     /// The tables that `layout` has and the job does not.
     pub fn dropped_tables<'a>(&self, layout: &'a Layout) -> Vec<&'a str> {
         layout.steps().filter(|stored| self.tables.iter().all(|table| table.name != *stored)).collect()
+    }
+
+    /// Whether a member that has applied a tick's first round is done with the tick, whatever the others do. Nothing that
+    /// an updater emits then crosses the exchange again, and neither a watermark nor a salvage needs all members in step.
+    pub fn has_single_round(&self) -> bool {
+        let feeds_updater = |step: &StatefulStep| {
+            let after = self.graph.steps_after(&self.graph.steps[step.step..=step.step]);
+            self.stateful.iter().any(|later| after[later.step])
+        };
+        self.spec.event_time.is_none()
+            && self.spec.delivery != Delivery::AtMostOnce
+            && !self.graph.steps.iter().any(|step| step.on_cycle)
+            && !self.stateful.iter().any(feeds_updater)
+    }
+
+    /// Only a bucket charges for checkpoints.
+    pub fn longest_checkpoint_interval(&self) -> Duration {
+        let is_local = self.state.path.as_path().is_some();
+        if is_local { self.spec.checkpoint_interval() } else { self.spec.longest_checkpoint_interval() }
     }
 
     /// The step at this place in the spec, if it is an updater or a join.

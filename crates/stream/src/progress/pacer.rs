@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use slatemill_connectors::CheckpointDemand;
 
-use crate::messages::RoundStats;
+use super::open_ticks::{EndedTick, Lead};
+use super::tick_cost::TickCost;
 
 /// A slow function gets ticks small enough to end in about this time.
 const TICK_TIME: Duration = Duration::from_millis(250);
+/// One that takes this many times as long is slow beyond chance.
+const SLOW_RATIO: f64 = 1.1;
 const LEAST_BYTES_PER_THREAD: usize = 256;
 const MOST_BYTES_PER_THREAD: usize = 2 << 20;
 const MOST_BYTES: usize = 256 << 20;
@@ -15,23 +18,35 @@ const MOST_BYTES: usize = 256 << 20;
 const DIRTY_BYTES: u64 = 512 << 20;
 /// Each checkpoint is a status write, so waiting posts bring them no closer than this.
 const LEAST_GAP: Duration = Duration::from_millis(200);
+/// The others get ahead of a straggler by as many lines as ticks have lately taken in this time.
+const LEAD_TIME: Duration = Duration::from_secs(2);
+/// While no checkpoint has had more than this to take, the wait for the next grows by a part of that time.
+const TRICKLE_BYTES: u64 = 64 << 10;
+const TRICKLE_PER_INTERVAL: u32 = 4;
 
 #[derive(Default)]
 pub struct Pacer {
-    interval: Duration,
+    /// The usual time between checkpoints, and the longest under a trickle.
+    intervals: (Duration, Duration),
     threads: usize,
     /// Functions that emit much get ticks small enough that no member sends more than this in a round.
     round_bytes: usize,
     budget: usize,
+    cost: TickCost,
+    /// In the last tick that had lines.
+    bytes_per_second: f64,
     last_barrier: Duration,
+    /// That of the last checkpoint that had more than a trickle, and the bytes of lines since the last of any kind.
+    last_bulk: Duration,
+    taken: u64,
     in_flight: bool,
     pub demand: CheckpointDemand,
     dirty: u64,
 }
 
 impl Pacer {
-    pub fn new(interval: Duration, threads: usize, round_bytes: usize) -> Self {
-        Self { interval, threads, round_bytes, budget: threads * LEAST_BYTES_PER_THREAD, ..Self::default() }
+    pub fn new(intervals: (Duration, Duration), threads: usize, round_bytes: usize) -> Self {
+        Self { intervals, threads, round_bytes, budget: threads * LEAST_BYTES_PER_THREAD, ..Self::default() }
     }
 
     /// How many bytes of lines the next tick may take.
@@ -49,21 +64,44 @@ impl Pacer {
         self.dirty >= DIRTY_BYTES
     }
 
-    pub fn end_tick(&mut self, bytes: usize, took: Duration, stats: &RoundStats) {
-        self.dirty = stats.dirty;
-        self.demand.has_changes |= bytes > 0 || stats.dirty > 0;
-        let room = (TICK_TIME.div_duration_f64(took)).min(self.round_bytes as f64 / stats.sent as f64);
+    pub fn lead(&self) -> Lead {
+        Lead {
+            bytes: (self.bytes_per_second * LEAD_TIME.as_secs_f64()) as usize,
+            sent: self.round_bytes as u64,
+        }
+    }
+
+    pub fn end_tick(&mut self, EndedTick { bytes, took, sent, dirty }: EndedTick) {
+        (self.dirty, self.taken) = (dirty, self.taken + bytes as u64);
+        self.demand.has_changes |= bytes > 0 || dirty > 0;
+        if bytes == 0 {
+            return;
+        }
+        self.bytes_per_second = bytes as f64 / took.as_secs_f64();
+        self.cost.observe(bytes, took, took > self.tick_time().mul_f64(SLOW_RATIO));
+        let by_time =
+            if self.cost.needs_larger_tick() { 2.0 } else { self.tick_time().div_duration_f64(took) };
+        let room = by_time.min(self.round_bytes as f64 / sent as f64);
         // A tick that was neither full nor slow says nothing about how large one could be.
-        if bytes > 0 && (room < 1.0 || bytes >= self.budget / 2) {
+        if room < 1.0 || bytes >= self.budget / 2 {
             let wanted = (bytes as f64 * room.min(4.0)) as usize;
             let most = MOST_BYTES.min(self.threads * MOST_BYTES_PER_THREAD);
             self.budget = wanted.min(most).max(self.threads * LEAST_BYTES_PER_THREAD);
         }
     }
 
+    /// No tick is quicker than what it costs at any size, so a smaller one would only do less.
+    fn tick_time(&self) -> Duration {
+        TICK_TIME.max(2 * self.cost.fixed())
+    }
+
     /// Something other than a tick has changed what a checkpoint holds.
     pub fn mark_changed(&mut self) {
         self.demand.has_changes = true;
+    }
+
+    fn is_trickle(&self) -> bool {
+        self.taken.max(self.dirty) < TRICKLE_BYTES
     }
 
     fn is_needed(&self) -> bool {
@@ -72,17 +110,22 @@ impl Pacer {
 
     /// When to begin a checkpoint, if there is anything to commit. `last` means that no more will come in.
     pub fn checkpoint_at(&self, last: bool) -> Option<Duration> {
+        let (usual, longest) = self.intervals;
         let gap = match () {
             () if last || self.is_paused() => Duration::ZERO,
-            () if self.demand.is_awaited => self.interval.min(LEAST_GAP),
-            () => self.interval,
+            () if self.demand.is_awaited => usual.min(LEAST_GAP),
+            () if self.is_trickle() => {
+                ((self.last_barrier - self.last_bulk) / TRICKLE_PER_INTERVAL).min(longest).max(usual)
+            }
+            () => usual,
         };
         (self.is_needed() && !self.in_flight).then(|| self.last_barrier.saturating_add(gap))
     }
 
     /// Starts a checkpoint, and gives the time since the one before.
     pub fn begin_checkpoint(&mut self, now: Duration) -> Duration {
-        (self.in_flight, self.demand, self.dirty) = (true, CheckpointDemand::default(), 0);
+        self.last_bulk = if self.is_trickle() { self.last_bulk } else { now };
+        (self.in_flight, self.demand, self.dirty, self.taken) = (true, CheckpointDemand::default(), 0, 0);
         now - std::mem::replace(&mut self.last_barrier, now)
     }
 

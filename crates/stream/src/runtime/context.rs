@@ -97,7 +97,7 @@ impl RuntimeContext {
             .iter()
             .map(|_| Mutex::new(plan.stateful.iter().zip(&start.closed).filter_map(buffer).collect()))
             .collect();
-        let (log, interval) = (settings.termination_log.as_deref(), plan.spec.checkpoint_interval.0);
+        let (log, interval) = (settings.termination_log.as_deref(), plan.spec.checkpoint_interval());
         let sinks = open_sinks(&plan, writing, &exchange.control.closed).await?;
         sinks.iter().zip(&start.columns).for_each(|(sink, columns)| sink.set_columns(columns));
         Ok(Self {

@@ -64,6 +64,8 @@ pub struct Engine {
     assets: Arc<Assets>,
     functions: Functions,
     runners: Vec<TaskRunner>,
+    /// The tick's work on timers, where that comes after the first round, so that a slow timer holds up no other member.
+    timer_tasks: Vec<Task>,
     /// The time spent on rounds since the last barrier.
     busy: Duration,
 }
@@ -75,6 +77,7 @@ impl Engine {
         let runners = (0..threads[*me] as usize).map(|thread| TaskRunner::new(thread, &context, &functions));
         Ok(Self {
             runners: runners.collect::<Result<_>>()?,
+            timer_tasks: Vec::new(),
             busy: Duration::ZERO,
             context,
             assets,
@@ -112,16 +115,18 @@ impl Engine {
             });
         let timers = (0..state.groups.len()).filter(|_| tick.timers).map(Task::Timers);
         let releases = (0..state.groups.len()).filter(|_| tick.release.is_some()).map(Task::Release);
-        let with_text = |piece: &TickPiece| {
+        let mut tasks = Vec::from_iter(unparks.chain(timers).chain(releases));
+        if ticker.has_single_round {
+            self.timer_tasks = std::mem::take(&mut tasks);
+        }
+        for piece in tick.pieces.iter_mut().filter(|piece| piece.member == exchange.members.me) {
             let held = piece.block.map(|block| exchange.sources.block(block.id).ok_or(EpochError::OVER));
-            let text = held.transpose()?.map_or_else(|| piece.text.clone(), |held| held.lines);
-            Ok(Task::Piece(TickPiece { text, ..piece.clone() }))
-        };
-        let own = tick.pieces.iter().filter(|piece| piece.member == exchange.members.me);
-        let pieces = own.map(with_text).collect::<Result<Vec<_>>>()?;
-        let tasks = unparks.chain(timers).chain(releases).chain(pieces).chain(replay).collect();
+            let text = held.transpose()?.map_or(std::mem::take(&mut piece.text), |held| held.lines);
+            tasks.push(Task::Piece(TickPiece { text, ..piece.clone() }));
+        }
+        tasks.extend(replay);
         self.context.begin_tick(tick);
-        self.run_round(ticker, tasks)
+        if ticker.is_sender() { self.run_round(ticker, tasks) } else { Ok(()) }
     }
 
     /// Does a later round.
@@ -129,6 +134,8 @@ impl Engine {
         if let Some(spec) = &self.context.plan.spec.event_time {
             self.context.late_bounds = LateBounds::new(spec, &self.context.tick, ticker.mapped());
         }
+        let timer_tasks = std::mem::take(&mut self.timer_tasks);
+        self.run_tasks(timer_tasks)?;
         let mut ahead = self.context.exchange.overflow.take(ticker.round() - 1);
         let mut groups = BTreeMap::from_iter(ahead.keys().map(|group| (*group, Vec::new())));
         for batch in batches {
@@ -143,9 +150,8 @@ impl Engine {
         self.run_round(ticker, groups.into_iter().map(task).collect())
     }
 
-    /// Does the tasks on as many threads as they can use, and sends the round that results.
-    fn run_round(&mut self, ticker: &Ticker, tasks: Vec<Task>) -> Result {
-        self.context.round = ticker.round();
+    /// Does the tasks on as many threads as they can use.
+    fn run_tasks(&mut self, tasks: Vec<Task>) -> Result {
         let (context, busy, began) = (&self.context, tasks.len().min(self.runners.len()), Instant::now());
         let tasks = Mutex::new(tasks.into_iter());
         self.runners[..busy].par_iter_mut().with_max_len(1).try_for_each(|runner| {
@@ -154,7 +160,16 @@ impl Engine {
             // The others may be in long calls, which this cancels.
             done.inspect_err(|error| context.exchange.control.end(error.0.clone()))
         })?;
+        self.busy += began.elapsed();
+        Ok(())
+    }
 
+    /// Does the tasks, and sends the round that results.
+    fn run_round(&mut self, ticker: &Ticker, tasks: Vec<Task>) -> Result {
+        self.context.round = ticker.round();
+        let busy = tasks.len().min(self.runners.len());
+        self.run_tasks(tasks)?;
+        let (context, began) = (&self.context, Instant::now());
         let (mut batches, mut sent) = (vec![Vec::new(); context.exchange.members.all().len()], 0);
         let mut mapped = Vec::new();
         for runner in &mut self.runners[..busy] {
@@ -164,9 +179,7 @@ impl Engine {
         let (pending, dirty) = context.pending_work();
         let sinks = context.sinks.iter().enumerate();
         let columns = sinks.filter_map(|(index, sink)| Some((index, sink.take_new_columns()?))).collect();
-        for (member, message) in
-            ticker.send(batches, RoundStats { sent, dirty, pending, mapped, columns }).enumerate()
-        {
+        for (member, message) in ticker.send(batches, RoundStats { sent, dirty, pending, mapped, columns }) {
             context.exchange.send(member, Frame::Message(message));
         }
         self.busy += began.elapsed();

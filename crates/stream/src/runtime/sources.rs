@@ -41,7 +41,7 @@ impl SourceEnvironment<'_> {
         ServerContext {
             time_order: time_order(plan, source, watermark),
             idle_timeout: plan.spec.event_time.map(|spec| spec.idle_timeout.max(spec.max_delay).0),
-            checkpoint_interval: plan.spec.checkpoint_interval.0,
+            checkpoint_interval: plan.spec.longest_checkpoint_interval(),
             epoch: exchange.control.clone(),
             stores: stores.clone(),
             peers: is_shared

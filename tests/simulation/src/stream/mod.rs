@@ -141,7 +141,8 @@ async fn run_clean_epoch(cluster: &Cluster<StreamChecker>) {
 fn edit_the_spec(cluster: &Cluster<StreamChecker>) {
     note("the user edits the spec");
     tally("edits that replace every worker");
-    cluster.edit(|job| job.spec.checkpoint_interval.0 += Duration::from_millis(10));
+    cluster
+        .edit(|job| job.spec.checkpoint_interval.iter_mut().for_each(|it| it.0 += Duration::from_millis(10)));
 }
 
 impl Workload for StreamChecker {
