@@ -10,10 +10,21 @@ import os
 import sys
 from pathlib import Path
 
-from bench import buckets, cluster, features, growth, memory, nexmark, reuse, stream_costs
+from bench import (
+    buckets,
+    cluster,
+    features,
+    growth,
+    kafka_checkins,
+    memory,
+    nexmark,
+    reuse,
+    stream_costs,
+)
 from bench.even_work import even_work
 from bench.figures import Benchmark, report
 from bench.hot_stream import hot_stream
+from bench.large_folder import followed_million
 from bench.live import idle, post_latency
 from bench.many_slates import many_slates
 from bench.race import Rules, race
@@ -23,6 +34,7 @@ from bench.works import PEERS, WORKS
 STREAMS: dict[str, Benchmark] = {
     "post-latency": post_latency,
     "many-slates": many_slates,
+    "followed-million": followed_million,
     "idle": idle,
     "even-work": even_work,
     "hot-stream": hot_stream,
@@ -30,6 +42,7 @@ STREAMS: dict[str, Benchmark] = {
 TARGETS = buckets.ON_CLUSTER | buckets.FAR_STORE | growth.BENCHMARKS | STREAMS
 TARGETS |= memory.LOCAL | memory.IN_PODS | stream_costs.BENCHMARKS | reuse.BENCHMARKS
 TARGETS |= {"nexmark": nexmark.race, "features": features.race}
+TARGETS |= {"checkins-kafka": kafka_checkins.race}
 TARGETS |= {"wide-shuffle": wide_shuffle, "trickle": trickle}
 GROUPS = {
     "cluster": list(cluster.BENCHMARKS),

@@ -94,7 +94,7 @@ def on_cluster(work: str, rules: Rules) -> list[Figure]:
         Figure(
             "The first, over the sum of the others",
             took_s / (local.wall_s + pod_start_s + move_s),
-            at_most=1.25,
+            at_most=1.2,
         ),
         Figure("Read from MinIO, MiB", traffic.read_bytes / 2**20),
         Figure("Written to MinIO, MiB", traffic.written_bytes / 2**20),

@@ -158,7 +158,7 @@ def post_latency(rules: Rules) -> list[Figure]:
         Figure(f"Posts of {POST_EVENTS:,} events that were due", len(bodies)),
         Figure("Of them, answered with 429", len(load.refused), at_most=0),
         Figure("Post to readable slate, p50, ms", p50),
-        Figure("Post to readable slate, p99, ms", p99, at_most=50),
+        Figure("Post to readable slate, p99, ms", p99, at_most=10),
         Figure("Post to readable slate, worst, ms", worst),
     ]
 

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from signal import SIGKILL
 from urllib.request import urlopen
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import default_rng
 from numpy.typing import NDArray
 
-from bench.figures import Figure, expect, local_site, made_once
+from bench.figures import Figure, expect, local_site
 from bench.generate import BATCH, SEED
 from bench.live import commit, live_checkins, process_file, wait_until_ready
 from bench.race import Rules
@@ -32,15 +32,15 @@ Ranks = NDArray[np.int64]
 """Users, from 0 for the most active."""
 
 
-def phases(scale: float) -> dict[str, Ranks]:
-    """The events of each phase. The first makes every slate."""
-    rng, users = default_rng(SEED), round(SLATES * scale)
+def phases(users: int, scale: float) -> dict[str, Iterable[Ranks]]:
+    """The events of each phase, by file. The first makes every slate."""
+    rng = default_rng(SEED)
     # Zipf(0.8), as in the check-ins.
     skewed = (1 + rng.random(round(ZIPF_EVENTS * scale)) * ((users + 1) ** 0.2 - 1)) ** 5 - 1
     return {
-        "new": np.arange(users),
-        "Zipf": skewed.astype(np.int64),
-        "uniform": rng.integers(0, users, round(UNIFORM_EVENTS * scale)),
+        "new": (np.arange(n, min(users, n + SLATES)) for n in range(0, users, SLATES)),
+        "Zipf": [skewed.astype(np.int64)],
+        "uniform": [rng.integers(0, users, round(UNIFORM_EVENTS * scale))],
     }
 
 
@@ -52,12 +52,6 @@ def lines(ranks: Ranks) -> bytes:
     return rows.tobytes()
 
 
-def write_phases(scale: float, folder: Path) -> None:
-    for name, ranks in phases(scale).items():
-        with (folder / name).open("wb") as out:
-            out.writelines(lines(ranks[n : n + BATCH]) for n in range(0, len(ranks), BATCH))
-
-
 def peak_mib(job: Job) -> float:
     statuses = "".join(process_file(worker, "status") for worker in job.workers())
     return max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) / 1024
@@ -67,16 +61,20 @@ def committed(job: Job) -> int:
     return int(job.status().get("counters", {}).get("sourceEvents", 0))
 
 
-def time_to_commit(job: Job, file: Path, inbox: Path, events: int) -> float:
-    goal, start = committed(job) + events, time.perf_counter()
-    (inbox / file.name).hardlink_to(file)
-    job.until(lambda: committed(job) >= goal, f"{file} was committed", timeout=900)
+def time_to_commit(job: Job, ranks: Ranks, inbox: Path) -> float:
+    """The file is removed afterwards, so that the disk need not hold all events."""
+    goal, unseen = committed(job) + len(ranks), inbox / ".unseen"
+    with unseen.open("wb") as out:
+        out.writelines(lines(ranks[n : n + BATCH]) for n in range(0, len(ranks), BATCH))
+    os.sync()
+    start, file = time.perf_counter(), unseen.rename(inbox / str(goal))
+    job.until(lambda: committed(job) >= goal, f"{goal} events were committed", timeout=900)
+    file.unlink()
     return time.perf_counter() - start
 
 
 def check(job: Job, sample: Ranks, counts: Ranks) -> None:
-    expect("the count of events", committed(job), counts.sum())
-    for line, count in zip(lines(sample).splitlines(), counts[sample].tolist(), strict=True):
+    for line, count in zip(lines(sample).splitlines(), counts.tolist(), strict=True):
         user = json.loads(line)["user"]
         with urlopen(f"{job.url()}/v1/slates/totals/{user}") as reply:
             right = {"count": count, "sum": count * AMOUNT, "min": AMOUNT, "max": AMOUNT}
@@ -84,30 +82,35 @@ def check(job: Job, sample: Ranks, counts: Ranks) -> None:
 
 
 def many_slates(rules: Rules) -> list[Figure]:
-    source = made_once("many-slates", rules, partial(write_phases, rules.scale))
-    events = phases(rules.scale)
-    users = len(events["new"])
+    """A scale above 1 adds slates, and nothing else."""
+    users, scale = round(SLATES * rules.scale), min(1, rules.scale)
     sample = np.unique(np.geomspace(1, users, SAMPLE).astype(np.int64) - 1)
+    # Each of them gets one more event, after the kill.
+    counts, events, rates = np.ones_like(sample), len(sample), {}
     with local_site(rules) as site:
         (inbox := site.root / "in").mkdir()
         # The cache is scaled too, so that a small trial also misses it.
-        job = site.start(live_checkins(slateCache=f"{max(1024, round(CACHE_KIB * rules.scale))}Ki"))
+        job = site.start(live_checkins(slateCache=f"{max(1024, round(CACHE_KIB * scale))}Ki"))
         wait_until_ready(job)
-        os.sync()
-        rates = {
-            name: len(ranks) / time_to_commit(job, source / name, inbox, len(ranks))
-            for name, ranks in events.items()
-        }
+        for name, files in phases(users, scale).items():
+            before, took_s = events, 0.0
+            for ranks in files:
+                took_s += time_to_commit(job, ranks, inbox)
+                events += len(ranks)
+                np.add.at(counts, np.searchsorted(sample, ranks[np.isin(ranks, sample)]), 1)
+            rates[name] = (events - before) / took_s
         peak = peak_mib(job)
         start = time.perf_counter()
         job.signal(job.leases()[-1]["holder"], SIGKILL)
         commit(job, lines(sample))
         recovery_s = time.perf_counter() - start
         wait_until_ready(job)
-        check(job, sample, np.bincount(np.concatenate([*events.values(), sample])))
-        peak = max(peak, peak_mib(job))
+        expect("the count of events", committed(job), events)
+        check(job, sample, counts)
+        peak, state_bytes = max(peak, peak_mib(job)), job.status()["steps"]["totals"]["stateBytes"]
     return [
         Figure("Slates", users),
+        Figure("Their state, GiB", state_bytes / 2**30),
         Figure("The largest worker's peak memory, MiB", peak, at_most=1024),
         Figure("Events a second, each making a slate", rates["new"]),
         Figure("Events a second, Zipf(0.8) keys", rates["Zipf"], at_least=100_000),

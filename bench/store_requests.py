@@ -7,7 +7,7 @@ from contextlib import closing
 
 from bench.digest import digest, lines_of
 from bench.figures import Figure, expect, local_site, scratch
-from bench.live import commit, live_checkins, marker, wait_until_ready
+from bench.live import live_checkins, marker, wait_until_ready
 from bench.minio import Minio, own_minio
 from bench.race import Rules, prepare_input
 from bench.works import WORKS
@@ -16,7 +16,7 @@ from sites.cluster import ClusterSite
 from sites.kubernetes import Api, cluster_environment, s3_client
 
 MAPS, REDUCERS = 2000, 1000
-SETTLE_S, MEASURED_S, MONTH_S = 45, 60, 30 * 86_400
+SETTLE_S, MEASURED_S, MONTH_S = 100, 120, 30 * 86_400
 DOLLARS = {"reads": 0.4e-6, "writes": 5e-6, "lists": 5e-6}
 
 
@@ -50,23 +50,26 @@ def wide_shuffle(rules: Rules) -> list[Figure]:
 
 
 def trickle(rules: Rules) -> list[Figure]:
-    """A file of one event comes each second. Status counts up to the last checkpoint."""
+    """A file of one event comes each second. Each new total goes to a file sink."""
     job = live_checkins()
     job["spec"].pop("checkpointInterval", None)
+    job["spec"]["sinks"] = [{"from": "totals", "files": {"path": "out/"}}]
     with scratch(rules) as home, own_minio(home) as minio, local_site(rules) as site:
         minio.mc("mb", "s3/bench")
         site.env |= minio.env
         site.arguments += ["--root", "s3://bench"]
         running, s3 = site.start(job), s3_client(minio.env)
         wait_until_ready(running)
-        counts: list[tuple[float, Counter[str]]] = []
-        for second in range(SETTLE_S + MEASURED_S + 1):
-            if second in (SETTLE_S, SETTLE_S + MEASURED_S):
-                commit(running, marker("post"))
-                counts.append((time.perf_counter(), Counter(running.status()["store"])))
+        # Status counts up to its last checkpoint, so it is read as each new one shows.
+        counts: dict[int, tuple[float, Counter[str]]] = {}
+        for second in range(SETTLE_S + MEASURED_S):
             s3.put_object(Bucket="bench", Key=f"in/{second:04}", Body=marker(second))
             time.sleep(1)
-    (start, before), (end, after) = counts
+            status = running.status()
+            counted = time.perf_counter(), Counter[str](status.get("store", {}))
+            counts.setdefault(status.get("checkpoint", {}).get("number", 0), counted)
+    *_, (end, after) = counts.values()
+    start, before = next(it for it in counts.values() if it[0] >= end - MEASURED_S)
     rates = {kind: (after[kind] - before[kind]) / (end - start) for kind in DOLLARS}
     cost = sum(rate * DOLLARS[kind] * MONTH_S for kind, rate in rates.items())
     figures = [Figure(f"{kind.title()} a second", rate) for kind, rate in rates.items()]

@@ -1,5 +1,6 @@
 """Flink's mini-cluster, running a job written in Java or in SQL."""
 
+import os
 from collections.abc import Callable
 
 from bench.peers import (
@@ -16,6 +17,7 @@ from bench.peers import (
 )
 
 LIBRARIES = jvm.package_folder("pyflink") / "lib"
+KAFKA_CONNECTOR = "org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2"
 HOSTS = ["jobmanager.bind-host", "jobmanager.rpc.address", "rest.address", "rest.bind-address"]
 HOSTS += ["taskmanager.bind-host", "taskmanager.host"]
 OPTIONS = [
@@ -55,6 +57,10 @@ def checkins() -> None:
     java("FlinkCheckins", SOURCE, TARGET)
 
 
+def checkins_kafka() -> None:
+    java("FlinkCheckins", f"kafka {os.environ['BENCH_KAFKA']}", TARGET)
+
+
 def nexmark(number: int) -> Callable[[], None]:
     def query() -> None:
         java("FlinkSql", flink_nexmark.statements(number, TARGET.parent), *SQL_OPTIONS)
@@ -64,8 +70,11 @@ def nexmark(number: int) -> Callable[[], None]:
 
 
 def prepare() -> None:
+    if not any(LIBRARIES.glob("flink-sql-connector-kafka-*")):
+        wanted = [f"-Dartifact={KAFKA_CONNECTOR}", f"-DoutputDirectory={LIBRARIES}"]
+        run("mvn", "--batch-mode", "--quiet", "dependency:copy", *wanted)
     for job in ["FlinkCheckins", "FlinkSql"]:
         jvm.compile_jar(job, LIBRARIES)
 
 
-main(checkins, *map(nexmark, flink_nexmark.QUERIES), prepare=prepare)
+main(checkins, checkins_kafka, *map(nexmark, flink_nexmark.QUERIES), prepare=prepare)
