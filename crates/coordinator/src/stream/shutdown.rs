@@ -93,11 +93,27 @@ impl Shutdown {
             Ending::Failed(failure) if self.is_cleaning_up(state) && failure.kind == FailureKind::Job => {
                 return self.abandon_cleaning(state, &failure.message);
             }
+            // Another epoch would fail in the same way, and the job can publish once it is edited.
+            Ending::Failed(failure)
+                if self.epoch == Some(state.status.epoch)
+                    && failure.kind == FailureKind::Job
+                    && !state.is_deleted() =>
+            {
+                self.seems_active = false;
+                return self.abandon_publishing(state);
+            }
             // The mark gets one try, so that a job whose state cannot be read still stops at once.
             Ending::Failed(_) if self.epoch == Some(state.status.epoch) => self.seems_active = false,
             _ => {}
         }
         None
+    }
+
+    fn abandon_publishing(&mut self, state: &JobState) -> Option<Effect<Orders>> {
+        let was_due = !std::mem::replace(&mut self.publish_abandoned, true) && is_unpublished(state);
+        let path = state.job.state_path();
+        let message = format!("the last checkpoint under {path} may lack its marker and its sink files");
+        was_due.then(|| warning("PublishAbandoned", &message))
     }
 
     fn abandon_cleaning(&mut self, state: &JobState, cause: &str) -> Option<Effect<Orders>> {
@@ -125,10 +141,7 @@ impl Shutdown {
         self.publish_abandoned &= self.owes_publish(state, health);
         let overdue = self.deadline(state).is_some_and(|time| time <= now);
         if overdue && self.must_publish(state, health) {
-            let path = state.job.state_path();
-            let message = format!("the last checkpoint under {path} may lack its marker and its sink files");
-            effects.extend(is_unpublished(state).then(|| warning("PublishAbandoned", &message)));
-            self.publish_abandoned = true;
+            effects.extend(self.abandon_publishing(state));
         }
         if overdue && self.must_clean_up(state) {
             effects

@@ -450,6 +450,19 @@ fn a_job_that_halts_or_is_suspended_in_mid_commit_publishes_first() {
 }
 
 #[test]
+fn a_job_whose_checkpoint_cannot_be_published_until_an_edit_halts_at_once() {
+    let mut world = World::with(&["a"]);
+    world.commit("a", 1, 1);
+    for _ in ["the ordinary epoch", "the one that is to publish"] {
+        assert!(world.stall().is_none());
+        world.end("a", Ending::Failed(Failure::new(FailureKind::Job, "the topic refuses a record")));
+        world.pass(2000);
+    }
+    assert_eq!((world.stall(), world.leases().len()), (Some(HALTED), 0));
+    assert_eq!(world.notices.iter().filter(|cause| cause.reason == "PublishAbandoned").count(), 1);
+}
+
+#[test]
 fn status_fits_with_a_thousand_workers_and_the_most_shards() {
     let mut world = World::with(&[]);
     (world.job.spec.common.workers, world.job.spec.shards) = (1000, 4096);
