@@ -65,10 +65,10 @@ impl Pacer {
     }
 
     pub fn lead(&self) -> Lead {
-        Lead {
-            bytes: (self.bytes_per_second * LEAD_TIME.as_secs_f64()) as usize,
-            sent: self.round_bytes as u64,
-        }
+        // One small tick may have been slow by chance, and the budget goes by many.
+        let by_budget = self.budget as f64 / TICK_TIME.as_secs_f64();
+        let bytes = self.bytes_per_second.max(by_budget) * LEAD_TIME.as_secs_f64();
+        Lead { bytes: bytes as usize, sent: self.round_bytes as u64 }
     }
 
     pub fn end_tick(&mut self, EndedTick { bytes, took, sent, dirty }: EndedTick) {
