@@ -5,11 +5,21 @@ from pathlib import Path
 
 import duckdb
 
-from bench.figures import Figure, expect, local_site, made_once
+from bench.figures import Figure, expect, local_site, made_once, scratch
 from bench.live import cpu_s, wait_until_ready
 from bench.race import Rules
-from e2e.stream.jobs import START, checkpointed, counter, folder, step, stream, wait_for_events
-from sites.base import Json
+from e2e.stream.jobs import (
+    START,
+    checkpointed,
+    counter,
+    folder,
+    published,
+    step,
+    stream,
+    wait_for_events,
+)
+from sites.brokers import Brokers
+from sites.kafka import Kafka
 
 WORKERS, FILES, EVENTS = 8, 64, 8_000_000
 
@@ -25,30 +35,39 @@ def even_work(rules: Rules) -> list[Figure]:
             """
             duckdb.sql(f"copy ({rows}) to '{to}/{file:02}.jsonl.gz' (format json)")
 
-    source, figures = made_once("packed-events", rules, fill), []
-    orders: dict[str, Json] = {"In arrival order": {}, "Under eventTime": {"eventTime": {}}}
-    for name, settings in orders.items():
-        with local_site(rules) as site:
-            job = site.start(
-                stream(
-                    sources=[folder(follow=True, key="user", time="ts")],
-                    steps=[step("counts", "in", update={"builtin": "count"})],
-                    workers=WORKERS,
-                    checkpointInterval="1s",
-                    **settings,
-                )
+    source = made_once("packed-events", rules, fill)
+    figures = shares("In arrival order", source, each * FILES, rules)
+    figures += shares("Under eventTime", source, each * FILES, rules, eventTime={})
+    with scratch(rules) as home, Brokers(home, 1, {}) as brokers:
+        kafka = Kafka(brokers)
+        sinks = [{"from": "counts", "kafka": kafka.at(kafka.topic(WORKERS))}]
+        return figures + shares("Into Kafka", source, each * FILES, rules, sinks=sinks)
+
+
+def shares(name: str, source: Path, events: int, rules: Rules, **settings: object) -> list[Figure]:
+    with local_site(rules) as site:
+        job = site.start(
+            stream(
+                sources=[folder(follow=True, key="user", time="ts")],
+                steps=[step("counts", "in", update={"builtin": "count"})],
+                workers=WORKERS,
+                checkpointInterval="1s",
+                **settings,
             )
-            wait_until_ready(job)
-            before = {worker: cpu_s(worker) for worker in job.workers()}
-            (site.root / "new").mkdir()
-            for path in source.iterdir():
-                (site.root / "new" / path.name).hardlink_to(path)
-            (site.root / "new").rename(site.root / "in")
-            wait_for_events(job, each * FILES)
-            used = [cpu_s(worker) - start for worker, start in before.items()]
-            applied = sum(checkpointed(site, "counts").values())
-            expect("the total", applied + job.status().get("heldEvents", 0), counter(job))
-        ratio = max(used) / statistics.mean(used)
-        figures.append(Figure(f"{name}: all workers' CPU, s", sum(used)))
-        figures.append(Figure(f"{name}: the busiest against the mean", ratio, at_most=1.5))
-    return figures
+        )
+        wait_until_ready(job)
+        before = {worker: cpu_s(worker) for worker in job.workers()}
+        (site.root / "new").mkdir()
+        for path in source.iterdir():
+            (site.root / "new" / path.name).hardlink_to(path)
+        (site.root / "new").rename(site.root / "in")
+        wait_for_events(job, events)
+        published(job)
+        used = [cpu_s(worker) - start for worker, start in before.items()]
+        applied = sum(checkpointed(site, "counts").values())
+        expect("the total", applied + job.status().get("heldEvents", 0), counter(job))
+    ratio = max(used) / statistics.mean(used)
+    return [
+        Figure(f"{name}: all workers' CPU, s", sum(used)),
+        Figure(f"{name}: the busiest against the mean", ratio, at_most=1.5),
+    ]

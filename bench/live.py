@@ -28,9 +28,11 @@ POST_EVENTS = 1000
 POSTERS = 8
 LOAD_S = 30
 POLL_S = 0.001
-QUIET_S = 30
-SETTLE_S = 15
-"""Old checkpoints are deleted 12 intervals after the last event, and only then is a job idle."""
+QUIET_S = 120
+SETTLE_S = 180
+"""A job is idle once its old checkpoints are deleted, and its listings are furthest apart."""
+MONTH_S = 30 * 86_400
+DOLLARS = {"reads": 0.4e-6, "writes": 5e-6, "lists": 5e-6}
 
 
 def live_checkins(**spec: object) -> Json:
@@ -197,10 +199,13 @@ def idle(rules: Rules) -> list[Figure]:
         minio.mc("mirror", "s3/bench/state", home / "state")
         right = digest(b"marker-%d\t2\t2\n" % n for n in range(200))
         expect("the digest", digest(slates(home)), right)
-    reads = sum(method in (b"GET", b"HEAD") for method in methods)
+    reads, lists = methods.count(b"GET") + methods.count(b"HEAD"), methods.count(b"LIST")
+    cost = (reads * DOLLARS["reads"] + lists * DOLLARS["lists"]) / took_s * MONTH_S
     return [
         Figure("The busiest worker's CPU, % of a core", 100 * busiest_s / took_s, at_most=1),
         Figure(f"Status writes in {quiet_s:g} s", len(versions) - 1, at_most=0),
-        Figure(f"S3 writes in {quiet_s:g} s", len(methods) - reads, at_most=0),
-        Figure("S3 reads a second, following one folder", reads / took_s),
+        Figure(f"S3 writes in {quiet_s:g} s", len(methods) - reads - lists, at_most=0),
+        Figure("S3 reads a second", reads / took_s),
+        Figure("S3 lists a second, following one folder", lists / took_s),
+        Figure("Dollars a month", cost, at_most=1),
     ]

@@ -92,7 +92,7 @@ class Proxy(ThreadingTCPServer):
         self.delay_s = delay_s
         self.env = minio.env | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_address[1]}"}
         self.methods: list[bytes] = []
-        """Of every request so far."""
+        """Of every request so far, with LIST for a listing."""
 
 
 class Relay(BaseRequestHandler):
@@ -121,8 +121,9 @@ class Relay(BaseRequestHandler):
         speaker = store
         while True:
             last, speaker = speaker, select.select([client, store], [], [])[0][0]
-            if (last, speaker) == (store, client) and (start := client.recv(8, socket.MSG_PEEK)):
-                self.server.methods.append(start.partition(b" ")[0])
+            if (last, speaker) == (store, client) and (start := client.recv(512, socket.MSG_PEEK)):
+                is_list = b"list-type=" in start.partition(b"\r")[0]
+                self.server.methods.append(b"LIST" if is_list else start.partition(b" ")[0])
                 time.sleep(self.server.delay_s)
             listener = store if speaker is client else client
             if not (left := os.splice(speaker.fileno(), inlet, PIPE_BYTES)):

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from bench.digest import digest, lines_of
 from bench.figures import Figure, expect, local_site, scratch
-from bench.live import live_checkins, marker, wait_until_ready
+from bench.live import DOLLARS, MONTH_S, live_checkins, marker, wait_until_ready
 from bench.minio import Minio, own_minio
 from bench.race import Rules, prepare_input
 from bench.works import WORKS
@@ -16,8 +16,7 @@ from sites.cluster import ClusterSite
 from sites.kubernetes import Api, cluster_environment, s3_client
 
 MAPS, REDUCERS = 2000, 1000
-SETTLE_S, MEASURED_S, MONTH_S = 100, 120, 30 * 86_400
-DOLLARS = {"reads": 0.4e-6, "writes": 5e-6, "lists": 5e-6}
+SETTLE_S, MEASURED_S = 100, 120
 
 
 def wide_shuffle(rules: Rules) -> list[Figure]:

@@ -87,6 +87,15 @@ class Kafka:
         consumer.close()
         return found
 
+    def committed(self, topic):
+        """Each group that has an offset for the topic's first partition, with that offset."""
+        found = {}
+        for group in self.admin.list_consumer_groups().result(TIMEOUT).valid:
+            consumer, partitions = self.consumer(topic, group.group_id)
+            found[group.group_id] = consumer.committed(partitions[:1], TIMEOUT)[0].offset
+            consumer.close()
+        return {group: offset for group, offset in found.items() if offset >= 0}
+
     def lag(self, topic, group):
         """As a tool that watches the group would work it out."""
         consumer, partitions = self.consumer(topic, group)

@@ -1,13 +1,12 @@
 //! The `http` source: lines that clients post to any worker. Its ledger has the idempotency keys that it has seen.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use xxhash_rust::xxh3::xxh3_64;
-
 use crate::{
-    Backlog, CheckpointDemand, Ledger, Lines, Post, PostOutcome, PostQueues, ReadRequest, ReaderContext,
-    Result, Source, SourceKind, SourceReader, SplitStatus,
+    Backlog, CheckpointDemand, Ledger, Lines, Peers, Post, PostOutcome, PostQueues, ReadRequest,
+    ReaderContext, RemoteText, Result, Source, SourceKind, SourceReader, SplitStatus,
 };
 
 pub const SOURCE: SourceKind = SourceKind {
@@ -31,8 +30,9 @@ struct PostSource {
 
 impl Source for PostSource {
     fn open(&self, context: ReaderContext) -> Result<Box<dyn SourceReader>> {
-        let ReaderContext { index, posts, ledger, .. } = context;
-        Ok(Box::new(PostReader { index, origin: self.origin.clone(), posts, ledger }))
+        let ReaderContext { index, posts, ledger, member, .. } = context;
+        let (origin, peers) = (self.origin.clone(), member.peers);
+        Ok(Box::new(PostReader { index, origin, posts, ledger, peers, rest: VecDeque::new() }))
     }
 }
 
@@ -41,18 +41,38 @@ struct PostReader {
     origin: Arc<str>,
     posts: Arc<PostQueues>,
     ledger: Arc<dyn Ledger>,
+    peers: Option<Arc<dyn Peers>>,
+    /// Of the post that was admitted last.
+    rest: VecDeque<Lines>,
 }
 
-impl SourceReader for PostReader {
-    /// Gives the next post, whatever its size.
+impl PostReader {
+    fn lines_of(&self, Post { count, text, blocks, .. }: &Post) -> VecDeque<Lines> {
+        let Some(peers) = self.peers.as_ref().filter(|_| !blocks.is_empty()) else {
+            return (*count > 0)
+                .then(|| Lines::new(self.origin.clone(), 1, *count, text.clone()))
+                .into_iter()
+                .collect();
+        };
+        let mut next = 1;
+        let remote = |&(block, count): &(_, u64)| {
+            next += count;
+            Lines::remote(self.origin.clone(), next - count, count, RemoteText::new(block, peers))
+        };
+        blocks.iter().map(remote).collect()
+    }
+
+    /// Admits posts until one has lines that count.
     ///
     /// The caller is told before the checkpoint's barrier, on the same connection, and no checkpoint commits without the
     /// caller's ack. So under `exactlyOnce` a caller that has not been told knows that its post did not count.
-    fn poll(&mut self, request: ReadRequest, demand: &mut CheckpointDemand) -> Result<Option<Lines>> {
-        while let Some((Post { key, count, text, .. }, reply)) = self.posts.pop(self.index) {
-            let mut repeats = None;
-            if let Some(key) = key {
-                let digest = xxh3_64(&text).to_be_bytes();
+    fn admit(&mut self, checkpoint: u64, demand: &mut CheckpointDemand) -> Result {
+        while self.rest.is_empty()
+            && let Some((post, reply)) = self.posts.pop(self.index)
+        {
+            let (lines, mut repeats) = (self.lines_of(&post), None);
+            if let Some((key, digest)) = post.key {
+                let digest = digest.to_be_bytes();
                 repeats = self.ledger.get(&key)?.map(|earlier| earlier == digest);
                 if repeats.is_none() {
                     // Planted fault (stream, skip): an idempotency key is forgotten.
@@ -64,16 +84,34 @@ impl SourceReader for PostReader {
                 Some(reply) if repeats == Some(false) => reply(PostOutcome::Conflict),
                 // A repeat waits too, since the post that it repeats may not be committed yet.
                 Some(reply) => {
-                    reply(PostOutcome::Admitted(request.checkpoint));
+                    reply(PostOutcome::Admitted(checkpoint));
                     demand.is_awaited = true;
                 }
                 None => {}
             }
-            if repeats.is_none() && count > 0 {
-                return Ok(Some(Lines::new(self.origin.clone(), 1, count, text)));
+            if repeats.is_none() {
+                self.rest = lines;
             }
         }
-        Ok(None)
+        Ok(())
+    }
+}
+
+impl SourceReader for PostReader {
+    /// A post is begun whatever the `request` allows of lines.
+    fn poll(&mut self, request: ReadRequest, demand: &mut CheckpointDemand) -> Result<Option<Lines>> {
+        self.admit(request.checkpoint, demand)?;
+        let Some(block) = self.rest.front_mut() else { return Ok(None) };
+        block.fetch_unless(request.whole, u64::MAX)?;
+        let lines = block.take(request.bytes, u64::MAX);
+        if block.count == 0 {
+            self.rest.pop_front();
+        }
+        Ok(Some(lines))
+    }
+
+    fn unfinished_lines(&self) -> u64 {
+        self.rest.iter().map(|lines| lines.count).sum()
     }
 
     fn splits(&self) -> Vec<SplitStatus> {

@@ -24,6 +24,9 @@ pub type PeerReply<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 pub trait Peers: Send + Sync {
     fn members(&self) -> usize;
 
+    /// Of all members together.
+    fn threads(&self) -> usize;
+
     /// Asks a member's [`SplitServer`].
     fn ask(&self, member: usize, request: Value) -> PeerReply<Value>;
 

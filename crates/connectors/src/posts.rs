@@ -1,4 +1,4 @@
-//! The posts that wait at the leader for a tick.
+//! The posts that wait at the leader for a tick. The members hold the text of a large one, as they do a file's.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -6,24 +6,62 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{BlockText, HeldBlock, Lines, Peers, Result};
 
 /// A source's queue turns posts away while it must wait longer than this for its rate.
 const LONGEST_THROTTLE: Duration = Duration::from_secs(1);
 /// What a queued post takes beyond its lines.
 const POST_BYTES: usize = 256;
+/// A smaller post costs the leader less to pass on than its blocks' descriptions would.
+const LEAST_DEALT_BYTES: usize = 32 << 10;
+const BLOCK_BYTES: (usize, usize) = (8 << 10, 256 << 10);
 
 /// Lines that are known to parse, each ended by an LF.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Post {
     /// The source's place in the spec.
     pub source: usize,
-    /// The client's `Idempotency-Key`.
-    pub key: Option<String>,
+    /// The client's `Idempotency-Key`, and a digest of the lines.
+    pub(crate) key: Option<(String, u64)>,
     /// Whether the client waits for the commit.
-    pub wait: bool,
-    pub count: u64,
+    wait: bool,
+    pub(crate) count: u64,
     #[serde(skip)]
     pub text: Bytes,
+    /// In place of `text`, once that is dealt out: each block, with its number of lines.
+    pub blocks: Vec<(HeldBlock, u64)>,
+}
+
+impl Post {
+    pub fn new(source: usize, key: Option<String>, wait: bool, text: Bytes) -> Self {
+        let (key, count) = (key.map(|key| (key, xxh3_64(&text))), memchr::memchr_iter(b'\n', &text).count());
+        Self { source, key, wait, count: count as u64, text, blocks: Vec::new() }
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.text.len() >= LEAST_DEALT_BYTES
+    }
+
+    /// Has the members hold its text, from the turn `first` on. The blocks must be released unless the leader takes it.
+    pub async fn deal(self, peers: &dyn Peers, first: usize) -> Result<Self> {
+        let bytes = self.text.len().div_ceil(peers.threads()).clamp(BLOCK_BYTES.0, BLOCK_BYTES.1);
+        let mut rest = Lines::new("".into(), 1, self.count, self.text);
+        let parts = std::iter::from_fn(|| (rest.count > 0).then(|| rest.take(bytes, u64::MAX)));
+        let hold = |(Lines { count, text, .. }, turn)| {
+            (peers.hold(turn, BlockText { lines: text, undecoded: Bytes::new() }), count)
+        };
+        let mut blocks = Vec::new();
+        for (held, count) in Vec::from_iter(parts.zip(first..).map(hold)) {
+            blocks.push((held.await?, count));
+        }
+        Ok(Self { text: Bytes::new(), blocks, ..self })
+    }
+
+    fn queued_bytes(&self) -> usize {
+        POST_BYTES + self.text.len() + self.blocks.iter().map(|(block, _)| block.bytes).sum::<usize>()
+    }
 }
 
 /// What the leader has done with a [`Post`].
@@ -102,7 +140,7 @@ impl PostQueues {
             None => PostOutcome::Closed,
             Some(queue) if bytes >= capacity || is_full(queue) => PostOutcome::Busy,
             Some(queue) => {
-                *bytes += post.text.len() + POST_BYTES;
+                *bytes += post.queued_bytes();
                 queue.lines += post.count;
                 if post.wait {
                     return queue.posts.push_back((post, Some(Box::new(reply))));
@@ -123,7 +161,7 @@ impl PostQueues {
         let mut queues = self.0.lock();
         let (post, reply) = queues.by_source[source].posts.pop_front()?;
         queues.by_source[source].lines -= post.count;
-        queues.bytes -= post.text.len() + POST_BYTES;
+        queues.bytes -= post.queued_bytes();
         Some((post, reply))
     }
 }

@@ -35,8 +35,7 @@ pub struct SourceKind {
     pub has_watermark_per_origin: bool,
     /// Whether an origin may start earlier in time than the one before it ended, as a file may.
     pub has_overlapping_origins: bool,
-    /// Whether clients post to it. It is then read first and also while the job drains, and what one
-    /// [`poll`](SourceReader::poll) gives counts whole or not at all.
+    /// Whether clients post to it. It is then read first, and also while the job drains.
     pub is_pushed: bool,
 }
 
@@ -64,6 +63,11 @@ pub trait Source: Send + Sync {
 pub trait SourceReader: Send {
     /// The next lines, if any are ready. They go into a tick before the next checkpoint, which records them as read.
     fn poll(&mut self, request: ReadRequest, demand: &mut CheckpointDemand) -> Result<Option<Lines>>;
+
+    /// How many more lines must be polled before a checkpoint, because they count only together with some that have been.
+    fn unfinished_lines(&self) -> u64 {
+        0
+    }
 
     /// Each of its parts that has a watermark of its own.
     fn splits(&self) -> Vec<SplitStatus>;

@@ -21,5 +21,13 @@ pub struct RollingFolder {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TransactionalTopic {
     pub at: KafkaTopic,
+    /// What the transactional ids of its producers start with.
     pub id: String,
+}
+
+impl TransactionalTopic {
+    /// That of the producer which sends the records of the member with this index.
+    pub fn id_of(&self, member: usize) -> String {
+        format!("{}.{member}", self.id)
+    }
 }

@@ -6,8 +6,8 @@ use slatemill_store::{Location, Object, Stores};
 
 use crate::{Error, OwnerRecord, OwnerState, Result};
 
-/// How often an active owner looks for probes.
-const POLL: Duration = Duration::from_secs(2);
+/// How often an active owner looks for probes. Each look is a billed read, even in an idle job.
+const POLL: Duration = Duration::from_secs(4);
 
 /// One generation of a path's ownership.
 #[derive(Clone)]

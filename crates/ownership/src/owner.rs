@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use slatemill_crds::Job;
 use slatemill_store::{Location, Stores};
 
-/// Several times the interval at which a live owner looks for probes.
+/// Over twice the interval at which a live owner looks for probes.
 pub(crate) const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// Time enough to notice a lost worker and to start another.

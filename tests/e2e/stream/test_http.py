@@ -2,12 +2,24 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from signal import SIGKILL
 
 import pytest
 
 from e2e.stream.client import Client
-from e2e.stream.jobs import POSTS, checkpointed, holders, lines, step, stream, wait_until_ready
+from e2e.stream.jobs import (
+    POSTS,
+    assert_ledgers,
+    checkins,
+    checkpointed,
+    holders,
+    ledger_job,
+    lines,
+    step,
+    stream,
+    wait_until_ready,
+)
 
 
 def start_counting(site, **spec):
@@ -47,6 +59,18 @@ def test_a_post_with_a_bad_line_is_refused_whole(local):
     assert client.try_post([{"k": "a"}], source="psots") == 404
     client.post({"k": "b"})
     assert client.slates("count") == {"b": 1}
+
+
+def test_large_posts_keep_their_order_and_count_once_though_all_workers_parse_them(local):
+    job = local.start(ledger_job("rust", POSTS, workers=3))
+    wait_until_ready(job, 3)
+    events, sizes = checkins(60_000), [30_000, 10, 900, 900, 28_190]
+    client, rest = Client(job), iter(events)
+    for number, size in enumerate(sizes):
+        part = list(islice(rest, size))
+        assert [client.try_post(part, key=str(number)) for _ in range(2)] == [200, 200]
+        assert client.try_post(part[1:], key=str(number)) == 422
+    assert_ledgers(local, job, events)
 
 
 def test_a_post_that_does_not_wait_is_readable_before_any_checkpoint(local):

@@ -117,6 +117,21 @@ def test_each_record_counts_once_while_the_leader_dies_and_partitions_are_added(
     job.until(lambda: kafka.lag(source, "watched") == 0, "the group showed no lag")
 
 
+@pytest.mark.exclusive
+@pytest.mark.needs_pods
+def test_each_result_is_sent_once_while_the_operator_and_a_worker_die_together(site, kafka_at_site):
+    kafka, events = kafka_at_site, checkins(9000)
+    results = kafka.topic(2)
+    site.files.write("in/a", lines(events))
+    sinks = [{"from": "ledger", "kafka": kafka.at(results)}]
+    job = site.start(ledger_job("rust", folder(follow=True, maxRate=1000), sinks=sinks))
+    wait_for_events(job, 500)
+    kill(job, 1)
+    job.restart_coordinator()
+    assert counter(job) < len(events)
+    assert_sent_once(kafka, results, job, events)
+
+
 def test_sources_start_where_they_are_told_and_only_the_first_time(local, kafka):
     topic, events = kafka.topic(2), checkins(300)
     kafka.produce(topic, records(events[:200], 2))

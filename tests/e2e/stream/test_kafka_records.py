@@ -56,6 +56,23 @@ def test_each_result_is_sent_once_through_kills_an_outage_and_a_new_job(local, k
     assert_sent_once(kafka, topic, job, events)
 
 
+def test_each_worker_sends_its_own_records_and_one_sends_what_three_have_left(local, kafka):
+    topic, events = kafka.topic(2), checkins(300)
+    spec = sending(kafka, topic)
+    spec["spec"]["workers"] = 3
+    wait_until_ready(job := local.start(spec), 3)
+    local.files.write("in/a", lines(events[:200]))
+    assert_sent_once(kafka, topic, job, events[:200])
+    marks = kafka.committed(topic)
+    assert sorted(group[-2:] for group, mark in marks.items() if mark > 0) == [".0", ".1", ".2"]
+    with kafka.brokers.paused():
+        local.files.write("in/b", lines(events[200:]))
+        wait_for_events(job, 201)
+        job.close()
+    spec["spec"]["workers"] = 1
+    assert_sent_once(kafka, topic, local.start(spec), events)
+
+
 def test_a_job_halts_if_it_cannot_know_whether_a_checkpoint_was_sent(local, kafka):
     topic, events = kafka.topic(1), checkins(100)
     job = local.start(spec := sending(kafka, topic))

@@ -1,11 +1,14 @@
 """A slow call holds up its own worker's keys, and the other workers go on."""
 
+from textwrap import dedent
+
 import pytest
 
 from e2e.stream.client import Client
 from e2e.stream.faults import end, kill
 from e2e.stream.jobs import (
     POSTS,
+    START,
     assert_same,
     checkpointed,
     counter,
@@ -108,3 +111,46 @@ def test_a_timer_that_falls_due_during_a_slow_call_fires_before_its_keys_later_e
     local.mark("go")
     wait_for_events(job, 4 * len(KEYS) + 1)
     assert client.slate("notes", "k0") == [0, 1, 2, "slow", "timer", "later"]
+
+
+@pytest.mark.parametrize("sets_times", [False, True], ids=["own times", "times that a map sets"])
+def test_under_event_time_the_watermark_goes_on_for_the_other_workers_keys(local, sets_times):
+    app = (
+        dedent(APP)
+        + "def timed(event, ctx): ctx.emit(event.key, event.value, time=event.value['ts'])"
+    )
+    source = POSTS | {"key": "k"} | ({} if sets_times else {"time": "ts"})
+    steps = [step("timed", "posts", map={"python": "app:timed"})] * sets_times
+    steps += [step("notes", "timed" if sets_times else "posts", update={"python": "app:note"})]
+    event_time = {"maxDelay": "10ms", "idleTimeout": "1h"}
+    spec = stream(app=app, sources=[source], steps=steps, workers=3, eventTime=event_time)
+    job = local.start(local.with_probe(spec))
+    wait_until_ready(job, 3)
+    client, sent = Client(job), []
+
+    def send(keys, *notes):
+        """Each note is at its time, and the last event moves the watermark past them."""
+        events = [{"k": key, "n": n, "ts": START + ts} for n, ts in notes for key in keys]
+        sent.extend(events)
+        later = {"k": "clock", "n": 0, "ts": max(it["ts"] for it in events) + 20}
+        assert client.try_post([*events, later], query="?wait=false") == 202
+
+    send(KEYS, (1, 5), (0, 0))
+    job.until(lambda: len(client.slates("notes")) >= len(KEYS), "every key had a slate")
+    slates = client.slates("notes")
+    others = {f"last-{key}" for key in KEYS if slates[key]["worker"] != slates["k0"]["worker"]}
+
+    send(["k0"], ("slow", 100))
+    job.until(lambda: local.marks("held"), "the slow call began")
+    send(KEYS, (3, 205), (2, 200))
+    send(KEYS, ("last", 300))
+    job.until(lambda: set(local.marks("last-")) == others, "the other workers had every event")
+
+    local.mark("go")
+    job.until(lambda: len(local.marks("last-")) == len(KEYS), "the slow worker had caught up")
+    end(local, job)
+    seen = {key: slate["seen"] for key, slate in checkpointed(local, "notes").items()}
+    sent.sort(key=lambda event: event["ts"])
+    del seen["clock"]
+    assert_same(seen, {key: [it["n"] for it in sent if it["k"] == key] for key in KEYS})
+    assert counter(job, "lateEvents") == 0

@@ -18,7 +18,7 @@ const FOLDER_POLL: Duration = Duration::from_millis(200);
 const BUCKET_POLL: Duration = Duration::from_secs(1);
 
 /// A bucket is listed less often as it stays the same, since each listing is billed. It is still listed in full.
-const IDLE_BUCKET_POLL: Duration = Duration::from_secs(15);
+const IDLE_BUCKET_POLL: Duration = Duration::from_secs(20);
 const QUIET_PER_POLL: u32 = 8;
 /// While each listing finds less than this, there is no more than one for each checkpoint.
 const TRICKLE_BYTES: u64 = 1 << 20;
@@ -106,7 +106,7 @@ fn a_quiet_bucket_is_listed_less_often_but_within_the_idle_timeout() {
     };
     assert_eq!(
         [poll(0, None), poll(40, None), poll(3600, None), poll(3600, Some(8)), poll(3600, Some(0))],
-        [1, 5, 15, 2, 1]
+        [1, 5, 20, 2, 1]
     );
 }
 

@@ -1,4 +1,4 @@
-//! A `kafka` sink on each member. It spools records for the leader's transaction, or under `atLeastOnce` sends them.
+//! A `kafka` sink on each member. It spools records for a transaction, or under `atLeastOnce` sends them.
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 use slatemill_crds::stream::KafkaSink;

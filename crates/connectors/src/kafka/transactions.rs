@@ -1,4 +1,4 @@
-//! Sends a committed checkpoint's records in one transaction, which also marks that checkpoint as sent.
+//! Sends one member's records of a committed checkpoint in one transaction, which also marks that checkpoint as sent.
 //!
 //! The mark is the checkpoint's number, as the offset of the topic's partition 0 in a consumer group that has the
 //! transactional id as its name. A new producer fences the old one and has its transaction ended, so the mark that it then
@@ -25,7 +25,7 @@ const OTHER_DELIVERY: &str = "or set the sink's delivery: atLeastOnce, which nee
 
 /// Its methods block.
 pub struct TransactionalWriter {
-    pub target: TransactionalTopic,
+    target: TransactionalTopic,
     writer: TopicWriter,
     /// It reads the mark.
     group: KafkaClient,
@@ -33,14 +33,15 @@ pub struct TransactionalWriter {
 
 impl TransactionalWriter {
     /// It fences nothing yet.
-    pub fn open(target: &TransactionalTopic, queue_bytes: usize, outages: Outages) -> crate::Result<Self> {
-        let topic = Topic::new(&target.at.cluster, &target.at.topic);
-        let writer = TopicWriter::open(&topic, queue_bytes, outages, &[("transactional.id", &target.id)])?;
-        Ok(Self {
-            target: target.clone(),
-            writer,
-            group: KafkaClient::open(&topic, &[("group.id", &target.id)])?,
-        })
+    pub fn open(
+        target: &TransactionalTopic,
+        member: usize,
+        queue_bytes: usize,
+        outages: Outages,
+    ) -> crate::Result<Self> {
+        let (topic, id) = (Topic::new(&target.at.cluster, &target.at.topic), target.id_of(member));
+        let writer = TopicWriter::open(&topic, queue_bytes, outages, &[("transactional.id", &id)])?;
+        Ok(Self { target: target.clone(), writer, group: KafkaClient::open(&topic, &[("group.id", &id)])? })
     }
 
     /// Fences every earlier producer of the id, and gives the number of the last checkpoint that was marked as sent.
@@ -120,12 +121,14 @@ impl TransactionalWriter {
             | Code::TopicAuthorizationFailed => (
                 TopicErrorKind::Refused,
                 format!(
-                    "{code}; allow the job's user to write the transactional id {id}, to read the group of that name, and to read and write the topic"
+                    "{code}; allow the job's user to write the transactional ids that start with {id}, to read the groups of those names, and to read and write the topic"
                 ),
             ),
             Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => {
-                return TopicErrorKind::Unavailable
-                    .at(&at.topic, format!("a transaction timed out, or another job uses the id {id}"));
+                return TopicErrorKind::Unavailable.at(
+                    &at.topic,
+                    format!("a transaction timed out, or another job uses the ids that start with {id}"),
+                );
             }
             _ if self.group.partitions().is_err() => return observer.explain(code),
             _ => (

@@ -25,7 +25,7 @@ use crate::exchange::{
 use crate::leader::{Committer, Leader, RollSchedule, clean_up, prepare_checkpoint};
 use crate::messages::{EpochStart, Frame, LEADER};
 use crate::plan::Plan;
-use crate::runtime::{Assets, CallTrace, Engine, RuntimeContext, SpoolStore, state_config};
+use crate::runtime::{Assets, CallTrace, Engine, RuntimeContext, SpoolStore, serve_producers, state_config};
 
 /// What outlasts the epochs of a worker.
 pub struct WorkerContext {
@@ -70,6 +70,7 @@ async fn run_epoch(
 ) -> Result<Ending> {
     let WorkerContext { job, settings, stores, .. } = &*context;
     let retained = context.retained.lock().take();
+    serve_producers(&exchange, stores, settings);
     connect(&context, &assignment, &exchange, std::mem::take(&mut inboxes.peers)).await?;
 
     let mut committer = None;

@@ -16,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use slatemill_connectors::{PostOutcome, PostQueues};
 use slatemill_protocol::Settings;
+use slatemill_protocol::stream::Ending;
 use slatemill_state::KeyedState;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
@@ -28,11 +29,17 @@ pub use self::network::{Listener, Network};
 use self::overflow::Overflow;
 pub use self::overflow::sort_batch;
 pub use self::sources::{SourceHost, SourceServers};
-use crate::error::Result;
-use crate::messages::{Call, CheckpointAck, EpochStart, Erasure, Frame, KeyQuery, RpcReply, SurvivorReport};
+use crate::error::{EpochError, Result};
+use crate::messages::{
+    Call, CheckpointAck, EpochStart, Erasure, Frame, KeyQuery, ProducerName, ProducerRequest, ProducerState,
+    RpcReply, SurvivorReport,
+};
 
 /// Answers a [`Call::Inspect`], if it can in good time. Blocks.
 pub type Inspector = Box<dyn Fn(usize, &str, &KeyQuery) -> Option<String> + Send + Sync>;
+
+/// Answers a [`Call::Producer`]. Blocks.
+pub type ProducerHost = Box<dyn Fn(&ProducerName, ProducerRequest) -> Result<ProducerState> + Send + Sync>;
 
 /// Who waits for the reply to a call.
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +55,7 @@ pub struct Exchange {
     /// This member's slates, once they are open.
     pub state: OnceLock<Arc<KeyedState>>,
     pub inspector: OnceLock<Inspector>,
+    pub producers: OnceLock<ProducerHost>,
     /// The posts that wait for a tick. Only the leader has any.
     pub posts: Arc<PostQueues>,
     /// The erasures that wait for a checkpoint. Only the leader has any.
@@ -87,12 +95,13 @@ impl Exchange {
         let (start, acks, survivors) = (start.0, acks.0, survivors.0);
         let overflow =
             Overflow::new(&settings.scratch, &settings.memory, members.routes.groups_of(members.me).len());
-        let (state, inspector, posts, erasures, sources, calls) = Default::default();
+        let (state, inspector, producers, posts, erasures, sources, calls) = Default::default();
         let exchange = Self {
             members,
             control,
             state,
             inspector,
+            producers,
             posts,
             erasures,
             overflow,
@@ -195,6 +204,9 @@ impl Exchange {
                     self.sources.block(id).map_or(RpcReply::Unable, RpcReply::Block),
                 );
             }
+            Frame::Call(call, Call::Producer(name, request)) => {
+                self.serve_producer(Caller { member: from, call }, name, request);
+            }
             Frame::DropBlock(id) => self.sources.drop_block(id),
             Frame::RpcReply(call, answer) => {
                 if let Some(caller) = self.calls.lock().open.remove(&call) {
@@ -216,6 +228,20 @@ impl Exchange {
             let reply = move || answer(&exchange, &servers).map(|reply| exchange.reply(caller, reply));
             tokio::task::spawn_blocking(reply).await?
         });
+    }
+
+    /// A failure is the leader's to judge, since it may be told to give the records up.
+    fn serve_producer(self: &Arc<Self>, caller: Caller, name: Box<ProducerName>, request: ProducerRequest) {
+        let exchange = self.clone();
+        let answer = move || {
+            let state = match exchange.producers.get().ok_or(EpochError::OVER)?(&name, request) {
+                Err(EpochError(Ending::Failed(failure))) => Err(failure),
+                state => Ok(state?),
+            };
+            exchange.reply(caller, RpcReply::Producer(state));
+            Ok(())
+        };
+        self.control.spawn(async move { tokio::task::spawn_blocking(answer).await? });
     }
 
     /// Asks a member at once. The answer is `NoReply` if the epoch is closed before it has come.

@@ -20,7 +20,7 @@ use slatemill_crds::stream::Http;
 use slatemill_memory::Use;
 use slatemill_protocol::Settings;
 use slatemill_store::Stores;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
 
 use self::access::Access;
 use self::buffer::Buffers;
@@ -55,7 +55,8 @@ pub fn routes(
         .route_layer(from_fn_with_state(access(&http.write_token_secret, Http::WRITE_TOKEN), access::guard));
     let memory = settings.memory.clone();
     let buffers = Buffers::new(memory.pool(Use::HttpBodies).clone(), &settings.scratch, buffer::DISK_BYTES);
-    let server = ServerState { plan, stores, view, snapshot: Mutex::default(), memory, buffers };
+    let (snapshot, posts_dealt) = Default::default();
+    let server = ServerState { plan, stores, view, snapshot, memory, buffers, posts_dealt };
     let unknown = "the routes are GET /v1/slates/<step>[/<key>], GET /v1/windows/<step>/<key>, GET /v1/items/<step>/<key>, \
                    DELETE /v1/slates/<step>/<key> and POST /v1/sources/<name>";
     (reads.merge(writes).route("/healthz", get("ok\n")))

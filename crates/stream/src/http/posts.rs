@@ -1,6 +1,7 @@
 //! `POST /v1/sources`: checks the lines, hands them to the leader, and tells the client only what is certain.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -19,6 +20,7 @@ use super::server::ServerState;
 use crate::exchange::{EpochStatus, Exchange};
 use crate::messages::{Call, LEADER, RpcReply};
 use crate::plan::EventParser;
+use crate::runtime::source_peers;
 
 const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
 /// How long a post waits for an epoch to take it, so that clients do not notice a change of workers.
@@ -48,9 +50,8 @@ pub async fn post_lines(
     let (text, room) = receive_lines(&server, &headers, body).await?;
     let check = || count_events(&server.plan.sources[source].parser, &text);
     let events = if text.len() > 256 << 10 { tokio::task::block_in_place(check) } else { check() }?;
-    let count = memchr::memchr_iter(b'\n', &text).count() as u64;
 
-    let (exchange, answer) = hand_over(&server, Post { source, key, wait, count, text }).await?;
+    let (exchange, answer) = hand_over(&server, Post::new(source, key, wait, text)).await?;
     drop(room);
     match answer {
         RpcReply::Post(PostOutcome::Queued) => {
@@ -75,15 +76,7 @@ pub async fn post_lines(
             StatusCode::UNPROCESSABLE_ENTITY,
             "this Idempotency-Key came before with other lines",
         )),
-        RpcReply::Post(PostOutcome::Busy | PostOutcome::Closed)
-        | RpcReply::Unable
-        | RpcReply::Stored
-        | RpcReply::Split(_)
-        | RpcReply::Held(_)
-        | RpcReply::Block(_)
-        | RpcReply::Json(_)
-        | RpcReply::Erased(_)
-        | RpcReply::Slates(_) => Err(busy()),
+        _ => Err(busy()),
     }
 }
 
@@ -104,13 +97,33 @@ async fn hand_over(server: &ServerState, post: Post) -> Result<(Arc<Exchange>, R
         let exchange = exchange.ok_or_else(|| server.unavailable("the job is not running on this worker"))?;
         tried = exchange.members.epoch;
         if !exchange.control.has_ended() {
-            match exchange.call(LEADER, Call::Post(post.clone())).await {
+            match offer(server, &exchange, post.clone()).await {
                 RpcReply::Post(PostOutcome::Closed) => {}
                 RpcReply::NoReply if server.rolls_back() => {}
                 answer => return Ok((exchange, answer)),
             }
         }
     }
+}
+
+/// The text of a large post goes to the members that are to parse it, and only its description to the leader.
+async fn offer(server: &ServerState, exchange: &Arc<Exchange>, post: Post) -> RpcReply {
+    let Some(peers) = post.is_large().then(|| source_peers(&server.plan, exchange, post.source)).flatten()
+    else {
+        return exchange.call(LEADER, Call::Post(post)).await;
+    };
+    let (exchange, turn) = (exchange.clone(), server.posts_dealt.fetch_add(1, Ordering::Relaxed));
+    let offering = async move {
+        let Ok(post) = post.deal(&*peers, turn).await else { return RpcReply::Post(PostOutcome::Closed) };
+        let blocks = post.blocks.clone();
+        let answer = exchange.call(LEADER, Call::Post(post)).await;
+        if let RpcReply::Post(PostOutcome::Busy | PostOutcome::Closed) = answer {
+            blocks.iter().for_each(|(block, _)| peers.release(block));
+        }
+        answer
+    };
+    // A task of its own, or a client that hung up would leave the blocks held.
+    tokio::spawn(offering).await.unwrap_or(RpcReply::NoReply)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

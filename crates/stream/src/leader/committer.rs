@@ -85,7 +85,7 @@ impl<L: Link> Committer<L> {
         };
         exchange.control.spawn(claim.clone().answer_probes());
         let mut this = Self {
-            transactions: Transactions::new(spools.clone(), &exchange, link.clone(), spec),
+            transactions: Transactions::new(&stores, &state, &exchange, &link, spec),
             has_event_time: spec.implied_event_time().is_some(),
             file_sinks: spec.sinks.iter().filter_map(|sink| sink.files.clone()).collect(),
             stores,
@@ -159,9 +159,9 @@ impl<L: Link> Committer<L> {
         let on_commit = std::mem::take(&mut pending.sources.on_commit);
         let erasures = std::mem::take(&mut pending.erasures);
         let (manifest, commit) = pending.assemble(plan, &self.last, acks, &mut self.unreported);
-        if !manifest.transactions.is_empty() {
-            self.transactions.mark_all(plan, self.last.id.number).await?;
-        }
+        let writers =
+            manifest.transactions.iter().flat_map(|spool| &spool.runs).map(|run| run.member).collect();
+        self.transactions.mark_all(plan, self.last.id.number, &writers).await?;
         *self.exchange.control.hot_keys.lock() =
             commit.measures.load.as_ref().map(|load| load.quoted_keys.clone());
         self.commit(manifest, commit).await?;
@@ -230,7 +230,7 @@ impl<L: Link> Committer<L> {
         if !self.last.spools.is_empty() || !self.alerts.is_empty() {
             self.commit_rolled().await?;
         }
-        self.transactions.mark_all(plan, self.last.id.number).await
+        self.transactions.mark_all(plan, self.last.id.number, &self.exchange.members.all().collect()).await
     }
 
     /// The commit point is the coordinator's write of status, which names the manifest. Nothing is published before it.

@@ -176,25 +176,39 @@ impl Leader {
         // The wall clock was last read when the tick opened.
         let now = Now { elapsed: self.sources.started.elapsed(), wall: self.wall };
         self.in_hand.clear();
+        // Every member repeats what a tick's first round has shown of the times that maps set.
+        let is_first = self.open.is_furthest(member);
         if let Some(ended) = self.open.finish(member, stats.as_ref(), now.elapsed) {
             self.pacer.end_tick(ended);
         }
         self.pending = self.open.pending();
         let Some(RoundStats { mapped, columns, .. }) = stats else { return Ok(()) };
-        self.event_time.iter_mut().for_each(|event_time| event_time.tracker.admit_mapped(&mapped, now));
+        if let Some(event_time) = self.event_time.as_mut().filter(|_| is_first) {
+            event_time.tracker.admit_mapped(&mapped, now);
+        }
         columns.iter().try_for_each(|(sink, columns)| self.rolls.widen(*sink, columns))
     }
 
-    /// Keeps the other members at work while these are held up. All but input and timers waits for those.
+    /// Keeps the other members at work while these are held up. All but input, timers and held events waits for those.
     fn run_ahead(&mut self, behind: Vec<usize>) -> Result<LeaderStep> {
-        if let Some(lines) = self.sources.take_unfinished(self.pacer.budget()) {
-            return self.open_tick(vec![lines], Tick { behind, ..Tick::default() });
+        if self.sources.unfinished_lines() > 0 {
+            return self.take_rest_of_post(behind);
         }
         if self.exchange.control.status.borrow().draining || !self.replay.is_empty() || self.pacer.is_paused()
         {
             return Ok(LeaderStep::Wait(Duration::MAX));
         }
-        self.take_input(&[], behind)
+        let inputs = self.inputs();
+        match self.release(&inputs) {
+            None => self.take_input(&inputs, behind),
+            release => self.open_tick(Vec::new(), Tick { release, behind, ..Tick::default() }),
+        }
+    }
+
+    fn take_rest_of_post(&mut self, behind: Vec<usize>) -> Result<LeaderStep> {
+        let input =
+            self.sources.take_unfinished(&mut self.pacer, (self.number, self.wall), behind.is_empty())?;
+        self.open_tick(input, Tick { behind, ..Tick::default() })
     }
 
     /// Opens a tick or begins a checkpoint, if there is a reason to. Called only between ticks.
@@ -202,8 +216,8 @@ impl Leader {
         if let Some(replayed) = self.replay.take(self.pacer.budget())? {
             return self.open_tick(Vec::new(), Tick { replayed, ..Tick::default() });
         }
-        if let Some(lines) = self.sources.take_unfinished(self.pacer.budget()) {
-            return self.open_tick(vec![lines], Tick::default());
+        if self.sources.unfinished_lines() > 0 {
+            return self.take_rest_of_post(Vec::new());
         }
         let purges = self.exchange.erasures.lock().iter().map(|(erasure, _)| erasure.purges).max();
         self.pacer.demand.is_awaited |= purges.is_some() || self.tables.borrow().has_changed();
@@ -218,7 +232,6 @@ impl Leader {
         }
         let (now, inputs) = (self.sources.started.elapsed(), self.inputs());
         let release = self.release(&inputs);
-        self.has_released |= release.is_some();
         if self.rolls.next().is_some_and(|time| time <= self.clock().wall || self.closing().is_some()) {
             self.pacer.demand.is_awaited = true;
         }
@@ -229,17 +242,17 @@ impl Leader {
         }
         // No input is taken while there is anything to release, which is the back-pressure under `eventTime`.
         if release.is_some() {
-            self.pacer.mark_changed();
             return self.open_tick(Vec::new(), Tick { release, ..Tick::default() });
         }
         let mut wake = Vec::new();
         if !self.pacer.is_paused() {
             match self.take_input(&inputs, Vec::new())? {
-                LeaderStep::Wait(longest) if self.inputs() == inputs => wake.extend(now.checked_add(longest)),
-                _ => return Ok(LeaderStep::Go),
+                LeaderStep::Wait(longest) => wake.extend(now.checked_add(longest)),
+                step => return Ok(step),
             }
+        } else {
+            wake.extend(self.event_time.as_mut().map(|event_time| now + event_time.wait(self.wall)));
         }
-        wake.extend(self.event_time.as_mut().map(|event_time| now + event_time.wait(self.wall)));
         let closing = self.closing();
         if (self.has_released && closing == Some(Ending::Finished))
             || (closing.is_some() && self.rolls.next().is_some())
@@ -273,9 +286,13 @@ impl Leader {
         if timers || !input.is_empty() {
             return self.open_tick(input, Tick { timers, behind, ..Tick::default() });
         }
+        if self.inputs() != inputs {
+            return Ok(LeaderStep::Go);
+        }
+        let poll = self.event_time.as_mut().map(|event_time| event_time.wait(wall));
         let rates = self.sources.ready_times().filter(|time| *time > now).map(|time| time - now);
         let timer = timer.map(|time| Duration::from_millis(time.abs_diff(wall).min(60_000)));
-        Ok(LeaderStep::Wait(rates.chain(timer).min().unwrap_or(Duration::MAX)))
+        Ok(LeaderStep::Wait(rates.chain(timer).chain(poll).min().unwrap_or(Duration::MAX)))
     }
 
     fn inputs(&self) -> Vec<WatermarkInput> {
@@ -325,6 +342,10 @@ impl Leader {
 
     /// `work` says what the tick does beside taking `input`.
     fn open_tick(&mut self, input: Vec<(usize, Lines)>, mut work: Tick) -> Result<LeaderStep> {
+        if work.release.is_some() {
+            self.has_released = true;
+            self.pacer.mark_changed();
+        }
         let replayed = std::mem::take(&mut work.replayed);
         let bytes =
             replayed.len() + input.iter().map(|(_, lines)| lines.bytes() + OVERHEAD_BYTES).sum::<usize>();
@@ -337,8 +358,8 @@ impl Leader {
         let mut pieces = assign_pieces(input, &threads, before);
         let watermark =
             self.event_time.as_ref().and_then(|event_time| event_time.tracker.watermarks.watermark);
-        // Nothing is known of a straggler's timers, and those that are due must come before its events.
-        let timers = work.timers || !work.behind.is_empty();
+        // Nothing is known of a straggler's timers, and those that the wall clock has reached must come before its events.
+        let timers = work.timers || (!work.behind.is_empty() && self.event_time.is_none());
         let mut tick = Tick { clock, watermark, timers, ..work };
         if let Some(event_time) = self.event_time.as_mut().filter(|_| !pieces.is_empty()) {
             let now = Now { elapsed: self.sources.started.elapsed(), wall: clock.wall };

@@ -13,7 +13,7 @@ use slatemill_state::{Manifest, SourcePositions};
 use super::ledgers::Ledgers;
 use crate::error::{EpochError, Result};
 use crate::messages::TickPiece;
-use crate::plan::Plan;
+use crate::plan::{Plan, SourcePlan};
 use crate::progress::{Now, Pacer, RateLimit, WatermarkInput};
 use crate::runtime::RuntimeContext;
 
@@ -33,8 +33,6 @@ pub struct SourceSet {
     turn: usize,
     /// Only posts that are in line already are still taken.
     pub draining: bool,
-    /// The rest of a post that is larger than a tick. A post counts whole or not at all, so no barrier comes before it.
-    unfinished: Option<(usize, Lines)>,
     /// A source has failed after others had given lines, which count as read and so must have their tick first.
     failure: Option<EpochError>,
 }
@@ -69,20 +67,33 @@ impl SourceSet {
         }
         let (plan, posts, started) = (plan.clone(), exchange.posts.clone(), Instant::now());
         posts.open(plan.spec.sources.iter().map(|source| source.max_rate), memory.share(Use::QueuedPosts));
-        let (asked, turn, draining, unfinished, failure) = Default::default();
-        Ok(Self { plan, posts, sources, ledgers, started, asked, turn, draining, unfinished, failure })
+        let (asked, turn, draining, failure) = Default::default();
+        Ok(Self { plan, posts, sources, ledgers, started, asked, turn, draining, failure })
     }
 
-    /// About `bytes` more of a post that has been begun.
-    pub fn take_unfinished(&mut self, bytes: usize) -> Option<(usize, Lines)> {
-        let (source, mut post) = self.unfinished.take()?;
-        let lines = post.take(bytes, u64::MAX);
-        self.unfinished = (post.count > 0).then_some((source, post));
-        Some((source, lines))
-    }
-
+    /// Of a post that is larger than a tick. A post counts whole or not at all, so no barrier comes before them.
     pub fn unfinished_lines(&self) -> u64 {
-        self.unfinished.as_ref().map_or(0, |(_, post)| post.count)
+        self.sources.iter().map(|source| source.reader.unfinished_lines()).sum()
+    }
+
+    /// As [`take`](Self::take), but only more of that post.
+    pub fn take_unfinished(
+        &mut self,
+        pacer: &mut Pacer,
+        (number, clock): (u64, i64),
+        all_map: bool,
+    ) -> Result<Vec<(usize, Lines)>> {
+        let (mut input, mut room) = (Vec::new(), pacer.budget());
+        for (index, OpenSource { reader, .. }) in self.sources.iter_mut().enumerate() {
+            let whole = all_map.then(|| whole_blocks(&self.plan.sources[index], pacer, clock));
+            while room > 0 && reader.unfinished_lines() > 0 {
+                let request = ReadRequest { bytes: room, lines: u64::MAX, whole, checkpoint: number };
+                let Some(lines) = reader.poll(request, &mut pacer.demand)? else { break };
+                room = room.saturating_sub(lines.bytes() + OVERHEAD_BYTES);
+                input.push((index, lines));
+            }
+        }
+        Ok(input)
     }
 
     /// The lines of a tick before the checkpoint `number`, at the time `clock`. A source whose name `must_wait` is passed over.
@@ -115,12 +126,11 @@ impl SourceSet {
             let (allowance, mut taken) = (limit.as_ref().map_or(u64::MAX, |limit| limit.allowance(now)), 0);
             // Even when others have filled the tick, a source gets a share, so that none starves.
             room = room.max(budget / 8);
-            let latest_time = self.plan.sources[index].parser.latest_allowed(clock);
-            let whole = all_map.then_some(WholeBlocks { bytes: pacer.block_bytes(), latest_time });
-            while room > 0 && taken < allowance && self.unfinished.is_none() {
+            let whole = all_map.then(|| whole_blocks(&self.plan.sources[index], pacer, clock));
+            while room > 0 && taken < allowance {
                 let request =
                     ReadRequest { bytes: room, lines: allowance - taken, whole, checkpoint: number };
-                let mut lines = match reader.poll(request, &mut pacer.demand).map_err(EpochError::from) {
+                let lines = match reader.poll(request, &mut pacer.demand).map_err(EpochError::from) {
                     Ok(Some(lines)) => lines,
                     Ok(None) => {
                         let has_backlog = reader.splits().iter().any(|split| split.backlog == Backlog::Some);
@@ -134,17 +144,15 @@ impl SourceSet {
                     }
                 };
                 taken += lines.count;
-                if is_pushed && lines.text.len() > room {
-                    let first = lines.take(room, u64::MAX);
-                    let rest = std::mem::replace(&mut lines, first);
-                    self.unfinished = (rest.count > 0).then_some((index, rest));
-                }
                 room = room.saturating_sub(lines.bytes() + OVERHEAD_BYTES);
                 input.push((index, lines));
             }
             if let Some(limit) = limit.filter(|_| taken > 0) {
-                limit.spend(taken, now);
+                limit.spend(taken + reader.unfinished_lines(), now);
                 self.posts.throttle(index, self.started + limit.ready_at());
+            }
+            if reader.unfinished_lines() > 0 {
+                break;
             }
         }
         Ok(input)
@@ -204,4 +212,8 @@ impl SourceSet {
     pub fn report(&mut self, report: &mut SourceReport) {
         self.sources.iter_mut().for_each(|source| source.reader.report(report));
     }
+}
+
+fn whole_blocks(source: &SourcePlan, pacer: &Pacer, clock: i64) -> WholeBlocks {
+    WholeBlocks { bytes: pacer.block_bytes(), latest_time: source.parser.latest_allowed(clock) }
 }

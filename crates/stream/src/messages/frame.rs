@@ -10,6 +10,7 @@ use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use slatemill_connectors::{BlockText, HeldBlock, Post, PostOutcome};
 use slatemill_formats::LearnedColumns;
+use slatemill_protocol::Failure;
 use slatemill_protocol::stream::CheckpointId;
 use slatemill_state::{CodePin, JobClock, Layout, SlatePage, SlateQuery};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -17,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::at_most_once::SurvivorReport;
 use super::checkpoint::CheckpointAck;
 use super::event::EventRecord;
+use super::producer::{ProducerName, ProducerRequest, ProducerState};
 use super::tick::{Erasure, EventBatch, Message, Round, RoundStats, TableVersion};
 
 const MAX_FRAME_BYTES: u64 = 1 << 30;
@@ -76,6 +78,7 @@ pub enum Call {
     /// Lines of that source, for the receiver to keep until a tick has it parse them.
     HoldBlock(usize, BlockText),
     FetchBlock(u64),
+    Producer(Box<ProducerName>, ProducerRequest),
     /// Events that belong to the round with this number, and did not fit in the memory for it.
     Overflow(u64, Vec<EventBatch>),
 }
@@ -104,6 +107,7 @@ pub enum RpcReply {
     Split(serde_json::Value),
     Held(HeldBlock),
     Block(BlockText),
+    Producer(Result<ProducerState, Failure>),
 }
 
 impl Frame {

@@ -7,6 +7,7 @@ mod event;
 mod frame;
 mod mapped;
 mod metrics;
+mod producer;
 mod tick;
 
 pub use self::at_most_once::{RecoveryPoint, SourceUpdate, SurvivorReport};
@@ -18,6 +19,7 @@ pub use self::event::{
 pub use self::frame::{Call, EpochStart, Frame, KeyQuery, RpcReply, decode_frames};
 pub use self::mapped::{MappedTime, OWN_TIME};
 pub use self::metrics::{IntervalMetrics, StateChange, StepLoad};
+pub use self::producer::{ProducerName, ProducerRequest, ProducerState};
 pub use self::tick::{
     Barrier, Erasure, EventBatch, LEADER, Message, Release, Roll, Round, RoundStats, StepRelease,
     TableVersion, Tick, TickPiece,

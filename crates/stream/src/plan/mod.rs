@@ -11,7 +11,7 @@ use std::time::Duration;
 use slatemill_connectors::{
     FolderSink, Sink, Source, SourceKind, SpecContext, SpoolTarget, build_sink, build_source,
 };
-use slatemill_crds::stream::{Delivery, Graph, Step, StreamId, StreamTable, Subscriber};
+use slatemill_crds::stream::{Delivery, Graph, Step, StepStreams, StreamId, StreamTable, Subscriber};
 use slatemill_crds::{Job, StreamJob, StreamJobSpec};
 use slatemill_formats::partition_folder;
 use slatemill_state::{Layout, RestorePoint, StateFolder, TableSpec};
@@ -163,14 +163,18 @@ impl Plan {
     }
 
     /// Whether a member that has applied a tick's first round is done with the tick, whatever the others do. Nothing that
-    /// an updater emits then crosses the exchange again, and neither a watermark nor a salvage needs all members in step.
+    /// it emits then crosses the exchange again, and no salvage needs all members in step.
     pub fn has_single_round(&self) -> bool {
         let feeds_updater = |step: &StatefulStep| {
             let after = self.graph.steps_after(&self.graph.steps[step.step..=step.step]);
             self.stateful.iter().any(|later| after[later.step])
         };
-        self.spec.event_time.is_none()
-            && self.spec.delivery != Delivery::AtMostOnce
+        // A time that a map has set is found late only at the updater, and its dead letter is the source's.
+        let feeds_back = |(source, streams): (&SourcePlan, &StepStreams)| {
+            source.is_mapped && !self.graph.stream(streams.errors).readers.is_empty()
+        };
+        self.spec.delivery != Delivery::AtMostOnce
+            && !self.sources.iter().zip(&self.graph.sources).any(feeds_back)
             && !self.graph.steps.iter().any(|step| step.on_cycle)
             && !self.stateful.iter().any(feeds_updater)
     }

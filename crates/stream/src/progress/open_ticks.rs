@@ -73,6 +73,12 @@ impl OpenTicks {
         self.open += 1;
     }
 
+    /// Whether no other member has finished the tick that this one is at.
+    pub fn is_furthest(&self, member: usize) -> bool {
+        let furthest = self.members.iter().map(|member| member.done).max();
+        self.members.get(member).map(|own| own.done) == furthest
+    }
+
     /// A member has finished its oldest tick, or with no `stats` a barrier. Gives the ticks if they are over now.
     pub fn finish(&mut self, member: usize, stats: Option<&RoundStats>, now: Duration) -> Option<EndedTick> {
         let own = self.members.get_mut(member)?;

@@ -16,6 +16,7 @@ mod limits;
 mod metrics;
 mod outbox;
 mod poison;
+mod producers;
 mod reorder;
 mod replay;
 mod selection;
@@ -45,9 +46,11 @@ pub use self::assets::Assets;
 pub use self::context::{RuntimeContext, state_config};
 pub use self::erasure::{holds_key, stored_steps};
 pub use self::function::StepFunction;
+pub use self::producers::serve_producers;
 pub use self::reorder::ReorderBuffer;
 pub use self::sink_output::SpoolStore;
 pub use self::snapshot::{IntervalOutput, LocalSnapshot, note_sizes};
+pub use self::sources::source_peers;
 use self::task_runner::{Task, TaskRunner};
 use self::time_observer::LateBounds;
 pub use self::trace::CallTrace;
@@ -64,7 +67,8 @@ pub struct Engine {
     assets: Arc<Assets>,
     functions: Functions,
     runners: Vec<TaskRunner>,
-    /// The tick's work on timers, where that comes after the first round, so that a slow timer holds up no other member.
+    /// The tick's work on timers and held events, where that comes after the first round, so that a slow call holds up no
+    /// other member.
     timer_tasks: Vec<Task>,
     /// The time spent on rounds since the last barrier.
     busy: Duration,

@@ -36,20 +36,23 @@ impl SourceEnvironment<'_> {
     pub fn context(&self, source: usize, watermark: Option<i64>) -> ServerContext {
         let Self { plan, exchange, stores, memory } = *self;
         let reading_ahead = plan.sources.iter().filter(|source| !source.kind.is_pushed).count();
-        // A rate is kept line by line, which takes the text.
-        let is_shared = exchange.members.all().len() > 1 && plan.spec.sources[source].max_rate.is_none();
         ServerContext {
             time_order: time_order(plan, source, watermark),
             idle_timeout: plan.spec.event_time.map(|spec| spec.idle_timeout.max(spec.max_delay).0),
             checkpoint_interval: plan.spec.longest_checkpoint_interval(),
             epoch: exchange.control.clone(),
             stores: stores.clone(),
-            peers: is_shared
-                .then(|| Arc::new(SourcePeers::new(exchange, source, stores.runtime().clone())) as _),
+            peers: source_peers(plan, exchange, source),
             read_ahead_bytes: memory.share(Use::Sources) / reading_ahead.max(1),
             shared_memory: memory.pool(Use::Sources).clone(),
         }
     }
+}
+
+/// Absent if the leader is to read the source alone. A rate is kept line by line, which takes the text.
+pub fn source_peers(plan: &Plan, exchange: &Arc<Exchange>, source: usize) -> Option<Arc<dyn Peers>> {
+    let is_shared = exchange.members.all().len() > 1 && plan.spec.sources[source].max_rate.is_none();
+    is_shared.then(|| Arc::new(SourcePeers::new(exchange, source)) as _)
 }
 
 fn time_order(plan: &Arc<Plan>, source: usize, watermark: Option<i64>) -> Option<TimeOrder> {
@@ -74,12 +77,12 @@ struct SourcePeers {
 }
 
 impl SourcePeers {
-    fn new(exchange: &Arc<Exchange>, source: usize, runtime: Handle) -> Self {
+    fn new(exchange: &Arc<Exchange>, source: usize) -> Self {
         let (threads, me) = (&exchange.members.threads, exchange.members.me);
         let ranks = 0..threads.iter().copied().max().unwrap_or_default();
         let with_thread =
             |rank| (me..threads.len()).chain(0..me).filter(move |member| rank < threads[*member]);
-        let turns = ranks.flat_map(with_thread).collect();
+        let (turns, runtime) = (ranks.flat_map(with_thread).collect(), exchange.control.runtime.clone());
         Self { exchange: Arc::downgrade(exchange), source, members: threads.len(), turns, runtime }
     }
 
@@ -94,6 +97,10 @@ impl SourcePeers {
 impl Peers for SourcePeers {
     fn members(&self) -> usize {
         self.members
+    }
+
+    fn threads(&self) -> usize {
+        self.turns.len()
     }
 
     fn ask(&self, member: usize, request: Value) -> PeerReply<Value> {
