@@ -1,6 +1,7 @@
 """How evenly eight workers share a stream's work, reading included."""
 
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 
 import duckdb
@@ -13,7 +14,6 @@ from e2e.stream.jobs import (
     checkpointed,
     counter,
     folder,
-    published,
     step,
     stream,
     wait_for_events,
@@ -39,12 +39,23 @@ def even_work(rules: Rules) -> list[Figure]:
     figures = shares("In arrival order", source, each * FILES, rules)
     figures += shares("Under eventTime", source, each * FILES, rules, eventTime={})
     with scratch(rules) as home, Brokers(home, 1, {}) as brokers:
-        kafka = Kafka(brokers)
-        sinks = [{"from": "counts", "kafka": kafka.at(kafka.topic(WORKERS))}]
-        return figures + shares("Into Kafka", source, each * FILES, rules, sinks=sinks)
+        topic = (kafka := Kafka(brokers)).topic(WORKERS)
+        sinks = [{"from": "counts", "kafka": kafka.at(topic)}]
+
+        def is_sent() -> bool:
+            return bool(kafka.end_offsets(topic) >= each * FILES)
+
+        return figures + shares("Into Kafka", source, each * FILES, rules, is_sent, sinks=sinks)
 
 
-def shares(name: str, source: Path, events: int, rules: Rules, **settings: object) -> list[Figure]:
+def shares(
+    name: str,
+    source: Path,
+    events: int,
+    rules: Rules,
+    is_sent: Callable[[], bool] = lambda: True,
+    **settings: object,
+) -> list[Figure]:
     with local_site(rules) as site:
         job = site.start(
             stream(
@@ -62,7 +73,7 @@ def shares(name: str, source: Path, events: int, rules: Rules, **settings: objec
             (site.root / "new" / path.name).hardlink_to(path)
         (site.root / "new").rename(site.root / "in")
         wait_for_events(job, events)
-        published(job)
+        job.until(is_sent, "the sink had every result")
         used = [cpu_s(worker) - start for worker, start in before.items()]
         applied = sum(checkpointed(site, "counts").values())
         expect("the total", applied + job.status().get("heldEvents", 0), counter(job))

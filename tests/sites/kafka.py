@@ -87,6 +87,13 @@ class Kafka:
         consumer.close()
         return found
 
+    def end_offsets(self, topic):
+        """In sum. Each transaction takes an offset beside those of its records."""
+        consumer, partitions = self.consumer(topic, "tests")
+        ends = sum(consumer.get_watermark_offsets(at, TIMEOUT)[1] for at in partitions)
+        consumer.close()
+        return ends
+
     def committed(self, topic):
         """Each group that has an offset for the topic's first partition, with that offset."""
         found = {}
