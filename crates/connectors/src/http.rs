@@ -66,11 +66,13 @@ impl PostReader {
     ///
     /// The caller is told before the checkpoint's barrier, on the same connection, and no checkpoint commits without the
     /// caller's ack. So under `exactlyOnce` a caller that has not been told knows that its post did not count.
-    fn admit(&mut self, checkpoint: u64, demand: &mut CheckpointDemand) -> Result {
+    fn admit(&mut self, request: ReadRequest, demand: &mut CheckpointDemand) -> Result {
         while self.rest.is_empty()
             && let Some((post, reply)) = self.posts.pop(self.index)
         {
-            let (lines, mut repeats) = (self.lines_of(&post), None);
+            let (mut lines, mut repeats) = (self.lines_of(&post), None);
+            // This can fail, and a post that is admitted must reach a tick, or a salvage would not count it as lost.
+            lines.front_mut().map(|first| first.fetch_unless(request.whole, u64::MAX)).transpose()?;
             if let Some((key, digest)) = post.key {
                 let digest = digest.to_be_bytes();
                 repeats = self.ledger.get(&key)?.map(|earlier| earlier == digest);
@@ -84,7 +86,7 @@ impl PostReader {
                 Some(reply) if repeats == Some(false) => reply(PostOutcome::Conflict),
                 // A repeat waits too, since the post that it repeats may not be committed yet.
                 Some(reply) => {
-                    reply(PostOutcome::Admitted(checkpoint));
+                    reply(PostOutcome::Admitted(request.checkpoint));
                     demand.is_awaited = true;
                 }
                 None => {}
@@ -100,7 +102,7 @@ impl PostReader {
 impl SourceReader for PostReader {
     /// A post is begun whatever the `request` allows of lines.
     fn poll(&mut self, request: ReadRequest, demand: &mut CheckpointDemand) -> Result<Option<Lines>> {
-        self.admit(request.checkpoint, demand)?;
+        self.admit(request, demand)?;
         let Some(block) = self.rest.front_mut() else { return Ok(None) };
         block.fetch_unless(request.whole, u64::MAX)?;
         let lines = block.take(request.bytes, u64::MAX);

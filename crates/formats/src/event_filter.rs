@@ -77,10 +77,15 @@ impl Side {
         }
     }
 
-    fn of<'a>(&'a self, value: Json<'a>) -> Option<Scalar<'a>> {
+    fn first_field(&self) -> Option<&Field> {
+        if let Self::Path(fields) = self { fields.first() } else { None }
+    }
+
+    /// `value` is what so many of its fields have `followed` to.
+    fn of<'a>(&'a self, value: Json<'a>, followed: usize) -> Option<Scalar<'a>> {
         match self {
             Self::Path(fields) => {
-                let found = fields.iter().try_fold(value, |inner, field| inner.get(field))?;
+                let found = fields[followed..].iter().try_fold(value, |inner, field| inner.get(field))?;
                 found.as_i64().map(Scalar::Integer).or_else(|| found.as_str().map(Scalar::Text))
             }
             Self::Constant(Value::Int(number)) => Some(Scalar::Integer(*number)),
@@ -92,7 +97,14 @@ impl Side {
 
 /// Decides only between two integers, or two strings.
 fn compare(left: &Side, right: &Side, value: Json) -> Option<Ordering> {
-    match (left.of(value)?, right.of(value)?) {
+    let sides = match left.first_field().zip(right.first_field()) {
+        Some(fields) => {
+            let [one, other] = value.get_many(fields.into());
+            (left.of(one?, 1)?, right.of(other?, 1)?)
+        }
+        None => (left.of(value, 0)?, right.of(value, 0)?),
+    };
+    match sides {
         (Scalar::Integer(left), Scalar::Integer(right)) => Some(left.cmp(&right)),
         (Scalar::Text(left), Scalar::Text(right)) => Some(left.cmp(&right)),
         _ => None,

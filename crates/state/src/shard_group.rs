@@ -42,6 +42,9 @@ pub struct ShardGroup {
     /// The bytes of changes that have left the cache since the last freeze.
     spilled_bytes: usize,
     timers: Vec<TimerQueue>,
+    /// A step, and how many of the batch's first slots `due` has taken from its queue. Most lose their timers, so they go
+    /// back only when the batch ends.
+    dequeued: (usize, u32),
     point_reader: PointReader,
     /// The bytes of stored slates that have been deleted since the last freeze.
     deleted_bytes: u64,
@@ -63,6 +66,7 @@ impl ShardGroup {
             runs: Vec::new(),
             spilled_bytes: 0,
             timers: config.steps.iter().map(|_| TimerQueue::new(budget / CACHE_BYTES_PER_TIMER)).collect(),
+            dequeued: (0, 0),
             point_reader: PointReader::default(),
             deleted_bytes: 0,
             now: 0,
@@ -105,6 +109,7 @@ impl ShardGroup {
         slots: &mut Vec<u32>,
         most_bytes: usize,
     ) -> Result<bool> {
+        self.requeue_timers();
         self.refresh_runs();
         if self.cache.is_full() {
             self.spill()?;
@@ -231,13 +236,15 @@ impl ShardGroup {
 
     /// No timer of the step is earlier than this. It may be too early, until `due` has given 0.
     pub fn next_timer(&self, step: usize) -> Option<i64> {
-        self.timers[step].next()
+        let dequeued = (0..self.dequeued.1).take_while(|_| self.dequeued.0 == step);
+        dequeued.filter_map(|slot| self.timer(slot)).chain(self.timers[step].next()).min()
     }
 
     /// Loads the slates with the earliest timers that `clock` has reached, into slots in order of time, and
     /// returns their number: at most `limit`, and no more than a batch has room for. A slate stays due until
     /// `put` clears or moves its timer.
     pub fn due(&mut self, step: usize, clock: i64, now: i64, mut limit: usize) -> Result<u32> {
+        self.requeue_timers();
         loop {
             if self.timers[step].needs_refill(clock) {
                 self.refill_timers(step)?;
@@ -258,16 +265,27 @@ impl ShardGroup {
             let mut due = Vec::new();
             for slot in 0..self.cache.slots() {
                 let Some(time) = self.timer(slot) else { continue };
-                self.timers[step].add(time, self.cache.key(slot), self.cache.shard(slot));
                 // One that was put off beyond `last` may have others before it, and waits its turn.
                 if (time, self.key(slot)) <= (last.time, &last.key) {
-                    due.push(slot);
+                    due.push((time, slot));
+                } else {
+                    self.timers[step].add(time, self.cache.key(slot), self.cache.shard(slot));
                 }
             }
             if !due.is_empty() {
-                due.sort_unstable_by_key(|&slot| (self.timer(slot), self.key(slot)));
-                self.cache.narrow(&due);
+                due.sort_unstable_by_key(|&(time, slot)| (time, self.key(slot)));
+                self.cache.narrow(due.into_iter().map(|(_, slot)| slot));
+                self.dequeued = (step, self.cache.slots());
                 return Ok(self.cache.slots());
+            }
+        }
+    }
+
+    fn requeue_timers(&mut self) {
+        let (step, slots) = std::mem::take(&mut self.dequeued);
+        for slot in 0..slots {
+            if let Some(time) = self.timer(slot) {
+                self.timers[step].add(time, self.cache.key(slot), self.cache.shard(slot));
             }
         }
     }
@@ -345,6 +363,7 @@ impl ShardGroup {
 
     /// Puts every change where it can be found without the cache.
     fn spill(&mut self) -> Result<()> {
+        self.requeue_timers();
         self.refresh_runs();
         self.take_changes()?;
         let config = &self.shared.config;

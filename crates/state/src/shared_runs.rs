@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use slatemill_memory::Use;
 use slatemill_runs::{Run, RunOptions, RunWriter};
-use slatemill_store::{Error, ErrorKind, Object, Result};
+use slatemill_store::{Error, ErrorKind, Object, ObjectWriter, Result};
 
 use crate::disk_cache::DiskCache;
 use crate::key::step_of_section;
@@ -86,9 +86,11 @@ impl SharedRuns {
         let groups = frozen.iter().map(|group| group.layers.as_deref().map_err(Error::clone));
         let groups: Vec<_> = groups.collect::<Result<_>>()?;
         let changed = groups.iter().any(|layers| !layers.is_empty());
-        let run =
-            changed.then(|| self.store(format!("{name}.run"), false, |out| write_all(&groups, config, out)));
-        let run = run.transpose()?;
+        let store = |name| match self.is_in_bucket() {
+            true => self.store_with_copy(name, |out| write_all(&groups, config, out)),
+            false => self.store(name, false, |out| write_all(&groups, config, out)),
+        };
+        let run = changed.then(|| store(format!("{name}.run"))).transpose()?;
 
         let mut stored = self.stored.lock();
         if frozen.iter().any(|group| group.newest < stored.uploaded[group.group]) {
@@ -143,7 +145,7 @@ impl SharedRuns {
         let position = |name: &String| stored.runs.iter().rposition(|run| run.stored.name == *name);
         let free = stored.compacting.last().and_then(position).map_or(0, |busy| busy + 1);
         let weights: Vec<u64> = stored.runs[free..].iter().map(|run| run.open.weight()).collect();
-        let is_wasteful = free == 0 && compaction::is_wasteful(stored.deleted_bytes, weights.iter().sum());
+        let is_wasteful = free == 0 && compaction::is_wasteful(stored.deleted_bytes, &weights);
         let chosen = if is_wasteful { Some(0) } else { compaction::choose(&weights, stored.runs.len()) };
         let Some(first) = chosen.filter(|_| stored.compacting.len() < COMPACTIONS_AT_ONCE) else { return };
         let inputs = stored.runs[free + first..].to_vec();
@@ -171,22 +173,25 @@ impl SharedRuns {
     ) -> Result<LiveRun> {
         let stack = RunStack(inputs.iter().rev().map(|run| &*run.open).collect());
         let (config, weight) = (&self.config, stack.0.iter().map(|run| run.weight()).sum::<u64>());
-        if self.has_room_for(weight) {
-            let rewrite = |out: &mut _| stack.rewrite(&config.held(), pruning, config, out, &check);
-            return self.store(name, weight >= LARGE_RUN_BYTES, |out| rewrite(out).and_then(|()| check()));
+        let held = &config.held();
+        if self.is_in_bucket() && self.has_room_for(weight) {
+            return self.store_with_copy(name, |out| {
+                stack.rewrite(held, pruning, config, out, &check).and_then(|()| check())
+            });
         }
-        let location = config.folder.join(&name)?;
-        let options = RunOptions { compress: true, ..RunOptions::SEARCHED };
-        let mut out = RunWriter::new(config.stores.writer(&location)?, options);
-        stack.rewrite(&config.held(), pruning, config, &mut out, &check).and_then(|()| check())?;
-        let object = Object::unpinned(location, out.finish()?.finish()?);
-        Ok(self.live(name, config.stores.block_on(Run::open(config.stores.open(&object)?))?))
+        let compress = self.is_in_bucket() || weight >= LARGE_RUN_BYTES;
+        self.store(name, compress, |out| {
+            stack.rewrite(held, pruning, config, out, &check).and_then(|()| check())
+        })
+    }
+
+    fn is_in_bucket(&self) -> bool {
+        self.config.folder.as_path().is_none()
     }
 
     /// Whether the scratch disk can take the whole of a further run.
     fn has_room_for(&self, bytes: u64) -> bool {
-        let (runs, is_in_bucket) = (&self.stored.lock().runs, self.config.folder.as_path().is_none());
-        let copies: u64 = runs.iter().filter(|_| is_in_bucket).map(|run| run.open.local_bytes()).sum();
+        let copies: u64 = self.stored.lock().runs.iter().map(|run| run.open.local_bytes()).sum();
         copies + bytes <= self.config.disk_bytes / 2
     }
 
@@ -208,20 +213,33 @@ impl SharedRuns {
         }
     }
 
-    /// Writes one run to scratch, then to the store. The local copy of a run in S3 serves as its cache, if there is room.
+    /// Writes one run straight to the store.
     fn store(
         &self,
         name: String,
-        large: bool,
+        compress: bool,
+        fill: impl FnOnce(&mut RunWriter<ObjectWriter>) -> Result<()>,
+    ) -> Result<LiveRun> {
+        let (stores, location) = (&self.config.stores, self.config.folder.join(&name)?);
+        let mut out =
+            RunWriter::new(stores.writer(&location)?, RunOptions { compress, ..RunOptions::SEARCHED });
+        fill(&mut out).and_then(|()| self.check_open())?;
+        let object = Object::unpinned(location, out.finish()?.finish()?);
+        Ok(self.live(name, Run::open_blocking(stores.open(&object)?)?))
+    }
+
+    /// Writes one run to scratch, then to a bucket. The local copy serves as its cache, if there is room.
+    fn store_with_copy(
+        &self,
+        name: String,
         fill: impl FnOnce(&mut RunWriter<BufWriter<File>>) -> Result<()>,
     ) -> Result<LiveRun> {
         let StateConfig { stores, folder, scratch, memory, .. } = &self.config;
-        let options = RunOptions { compress: large || folder.as_path().is_none(), ..RunOptions::SEARCHED };
-        let mut run = Run::temporary(scratch, options, fill)?;
+        let mut run = Run::temporary(scratch, RunOptions { compress: true, ..RunOptions::SEARCHED }, fill)?;
         self.check_open()?;
         let object = Object::unpinned(folder.join(&name)?, run.source().object().size);
         stores.writer(&object.location)?.copy(&[run.source().clone()], memory.pool(Use::Uploads))?;
-        if object.location.as_path().is_some() || !self.has_room_for(object.size) {
+        if !self.has_room_for(object.size) {
             run = Run::from_parts(stores.open(&object)?, run.sections().clone());
         }
         Ok(self.live(name, run))

@@ -154,3 +154,25 @@ def test_under_event_time_the_watermark_goes_on_for_the_other_workers_keys(local
     del seen["clock"]
     assert_same(seen, {key: [it["n"] for it in sent if it["k"] == key] for key in KEYS})
     assert counter(job, "lateEvents") == 0
+
+
+def test_a_client_that_waits_for_a_slow_call_is_not_taken_for_idle(local):
+    app = """
+        import time
+
+        def note(event, slate, ctx):
+            time.sleep(event.value.get("sleep", 0))
+            return [*(slate or []), event.value["ts"]]
+    """
+    spec = stream(
+        app=app,
+        sources=[POSTS | {"key": "k", "time": "ts"}],
+        steps=[step("notes", "posts", update={"python": "app:note"})],
+        eventTime={"maxDelay": "1s", "idleTimeout": "3s"},
+    )
+    wait_until_ready(job := local.start(spec))
+    client = Client(job)
+    client.post({"k": "slow", "ts": START, "sleep": 5}, {"k": "a", "ts": START + 2000})
+    client.post({"k": "a", "ts": START + 1500}, {"k": "clock", "ts": START + 9000})
+    job.until(lambda: len(client.slate("notes", "a") or []) == 2, "both events were applied")
+    assert client.slate("notes", "a") == [START + 1500, START + 2000]

@@ -6,8 +6,8 @@ use std::cmp::Ordering;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use slatemill_sdk::batch::Field as _;
-use slatemill_sdk::stream::Json;
 use slatemill_sdk::stream::engine::Entries;
+use slatemill_sdk::stream::{Field, Json};
 use slatemill_sdk::{Error, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
@@ -75,17 +75,21 @@ impl Column {
         Ok(Self { label: format!("{}:", Value::from(name)), function, operand, id })
     }
 
-    /// Appends its value after one more `event`, given that `before` it.
+    pub fn field(&self) -> Option<&Field> {
+        self.operand.0.as_ref()
+    }
+
+    /// Appends its value after one more `event`, given that `before` it. The event's field may have been `found` already.
     #[inline]
     pub fn add(
         &self,
         before: Json,
-        event: Json,
+        (event, found): (Json, Option<Json>),
         entries: &mut Entries,
         lowest: &mut LowestRank,
         out: &mut Vec<u8>,
     ) -> Result {
-        let found = self.operand.of(event)?;
+        let found = found.map_or_else(|| self.operand.of(event), Ok)?;
         let number = || self.operand.number(found).map(|number| text_of(found, &number));
         match self.function {
             Function::Last => out.extend_from_slice(found.as_bytes()),

@@ -56,19 +56,30 @@ impl Aggregation {
                 Function::Mean | Function::Distinct | Function::Last | Function::Top { with_ties: true, .. }
             )
         };
+        let mut after = Vec::new();
         self.columns.iter().all(is_plain).then_some(
             move |event: &Event, slate: &mut Slate, _: &mut Context| {
-                let (before, mut after) = (slate.json(), Vec::new());
-                self.write_slate(&mut after, |index, out| {
-                    let own = self.value_in(before, index);
-                    if self.needs_all && before.is_some() && own.is_null() {
+                let before = slate.json();
+                after.clear();
+                let (mut own, mut other) = (self.values_in(before), self.values_in(Some(event.value())));
+                let this = &self;
+                self.write_slate(&mut after, move |index, out| {
+                    let own = own(index);
+                    if this.needs_all && before.is_some() && own.is_null() {
                         return Err(Error::public("the slate lacks `count`, `sum`, `min` or `max`"));
                     }
-                    self.columns[index].merge(own, self.value_in(Some(event.value()), index), out)
+                    this.columns[index].merge(own, other(index), out)
                 })?;
                 slate.set(Json::trusted(&after))
             },
         )
+    }
+
+    /// As opposed to events, or their values.
+    pub fn keeps_only_numbers(&self) -> bool {
+        let is_number =
+            |function| !matches!(function, Function::Distinct | Function::Last | Function::Top { .. });
+        self.columns.iter().all(|column| is_number(column.function))
     }
 
     /// Whether its result is the same for the same events in any order.
@@ -80,6 +91,27 @@ impl Aggregation {
     pub(super) fn value_in<'a>(&self, slate: Option<Json<'a>>, index: usize) -> Json<'a> {
         let found = self.members.get(index).map_or(slate, |member| slate?.get(member));
         found.unwrap_or(Json::NULL)
+    }
+
+    /// As [`value_in`](Self::value_in), for each column in turn. It needs no search while the slate is as it was written
+    /// here, and its values are whole numbers.
+    #[inline]
+    fn values_in<'a>(&self, slate: Option<Json<'a>>) -> impl FnMut(usize) -> Json<'a> {
+        let mut rest = slate.filter(|_| !self.members.is_empty()).map(Json::as_bytes);
+        move |index| {
+            let value = rest
+                .take()
+                .and_then(|rest| rest.get(1..)?.strip_prefix(self.columns[index].label.as_bytes()));
+            match value
+                .and_then(|value| Some(value.split_at(value.iter().position(|byte| !byte.is_ascii_digit())?)))
+            {
+                Some((digits, after @ [b',' | b'}', ..])) => {
+                    rest = Some(after);
+                    Json::trusted(digits)
+                }
+                _ => self.value_in(slate, index),
+            }
+        }
     }
 
     /// Appends a slate, whose columns `write` appends by their indexes.
@@ -110,15 +142,24 @@ impl Update for Aggregation {
         let (mut after, mut ranks) = (std::mem::take(&mut self.buffer), std::mem::take(&mut self.ranks));
         after.clear();
         let (before, mut entries) = slate.json_and_entries();
+        let (mut before, mut next) = (self.values_in(before), None);
         let written = self.write_slate(&mut after, |index, out| {
+            // One pass over the event finds this column's field and the next one's.
+            let field = |index: usize| self.columns.get(index)?.field();
+            let found = next.take().or_else(|| {
+                let found;
+                [found, next] = event.value().get_many([field(index)?, field(index + 1)?]);
+                found
+            });
             self.columns[index].add(
-                self.value_in(before, index),
-                event.value(),
+                before(index),
+                (event.value(), found),
                 &mut entries,
                 &mut ranks[index],
                 out,
             )
         });
+        drop(before);
         (self.buffer, self.ranks) = (after, ranks);
         written?;
         let after = Json::trusted(&self.buffer);

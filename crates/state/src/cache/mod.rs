@@ -121,9 +121,9 @@ impl Cache {
     }
 
     /// Makes a new batch of some of this one's slots.
-    pub fn narrow(&mut self, slots: &[u32]) {
+    pub fn narrow(&mut self, slots: impl Iterator<Item = u32>) {
         let old = std::mem::take(&mut self.batch);
-        for &slot in slots {
+        for slot in slots {
             self.pin(old[slot as usize]);
         }
     }

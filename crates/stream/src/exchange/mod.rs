@@ -201,7 +201,7 @@ impl Exchange {
             Frame::Call(call, Call::FetchBlock(id)) => {
                 self.reply(
                     Caller { member: from, call },
-                    self.sources.block(id).map_or(RpcReply::Unable, RpcReply::Block),
+                    self.sources.block(id).map_or(RpcReply::Unable, |(text, _)| RpcReply::Block(text)),
                 );
             }
             Frame::Call(call, Call::Producer(name, request)) => {

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use crate::error::{EpochError, Result};
 use crate::messages::RpcReply;
-use crate::plan::Plan;
+use crate::plan::{LineIndex, Plan};
 
 pub struct SourceServers {
     pub plan: Arc<Plan>,
@@ -17,12 +17,14 @@ pub struct SourceServers {
     pub servers: Vec<Option<Box<dyn SplitServer>>>,
 }
 
+pub type IndexedBlock = (BlockText, Option<Arc<LineIndex>>);
+
 #[derive(Default)]
 pub struct SourceHost {
     /// Absent until this member is ready, and once the epoch is closed.
     servers: watch::Sender<Option<Arc<SourceServers>>>,
     /// The last id, and the blocks by theirs.
-    blocks: Mutex<(u64, HashMap<u64, BlockText>)>,
+    blocks: Mutex<(u64, HashMap<u64, IndexedBlock>)>,
 }
 
 impl SourceHost {
@@ -45,16 +47,16 @@ impl SourceHost {
     /// Blocks, since it parses the lines if the watermark goes by them.
     pub fn hold(&self, plan: &Plan, (member, source): (usize, usize), text: BlockText) -> HeldBlock {
         let is_timed = plan.spec.event_time.is_some() && plan.spec.sources[source].watermark;
-        let times = is_timed.then(|| plan.sources[source].parser.times(i64::MAX, &text.lines));
+        let parsed = is_timed.then(|| plan.sources[source].parser.times(i64::MAX, &text.lines));
+        let (times, index) = parsed.unwrap_or_default();
         let (last_id, blocks) = &mut *self.blocks.lock();
         *last_id += 1;
-        let block =
-            HeldBlock { member, id: *last_id, bytes: text.lines.len(), times: times.unwrap_or_default() };
-        blocks.insert(block.id, text);
+        let block = HeldBlock { member, id: *last_id, bytes: text.lines.len(), times };
+        blocks.insert(block.id, (text, index.map(Arc::new)));
         block
     }
 
-    pub fn block(&self, id: u64) -> Option<BlockText> {
+    pub fn block(&self, id: u64) -> Option<IndexedBlock> {
         self.blocks.lock().1.get(&id).cloned()
     }
 

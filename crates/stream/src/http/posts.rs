@@ -11,6 +11,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use serde::Deserialize;
 use slatemill_connectors::{Post, PostOutcome};
+use slatemill_memory::Reservation;
 use slatemill_protocol::stream::{CheckpointId, Epoch};
 use tokio::time::{Instant, timeout_at};
 
@@ -51,8 +52,7 @@ pub async fn post_lines(
     let check = || count_events(&server.plan.sources[source].parser, &text);
     let events = if text.len() > 256 << 10 { tokio::task::block_in_place(check) } else { check() }?;
 
-    let (exchange, answer) = hand_over(&server, Post::new(source, key, wait, text)).await?;
-    drop(room);
+    let (exchange, answer) = hand_over(&server, Post::new(source, key, wait, text), room.into()).await?;
     match answer {
         RpcReply::Post(PostOutcome::Queued) => {
             Ok(json_response(StatusCode::ACCEPTED, format!(r#"{{"events":{events}}}"#)))
@@ -81,7 +81,11 @@ pub async fn post_lines(
 }
 
 /// Offers a post to one epoch after another, for as long as each certainly has not taken it.
-async fn hand_over(server: &ServerState, post: Post) -> Result<(Arc<Exchange>, RpcReply), HttpError> {
+async fn hand_over(
+    server: &ServerState,
+    post: Post,
+    room: Arc<Reservation>,
+) -> Result<(Arc<Exchange>, RpcReply), HttpError> {
     let (mut view, deadline, mut tried) = (server.view.clone(), Instant::now() + EPOCH_TIMEOUT, Epoch(0));
     loop {
         let flowing = async {
@@ -97,7 +101,7 @@ async fn hand_over(server: &ServerState, post: Post) -> Result<(Arc<Exchange>, R
         let exchange = exchange.ok_or_else(|| server.unavailable("the job is not running on this worker"))?;
         tried = exchange.members.epoch;
         if !exchange.control.has_ended() {
-            match offer(server, &exchange, post.clone()).await {
+            match offer(server, &exchange, post.clone(), room.clone()).await {
                 RpcReply::Post(PostOutcome::Closed) => {}
                 RpcReply::NoReply if server.rolls_back() => {}
                 answer => return Ok((exchange, answer)),
@@ -107,7 +111,12 @@ async fn hand_over(server: &ServerState, post: Post) -> Result<(Arc<Exchange>, R
 }
 
 /// The text of a large post goes to the members that are to parse it, and only its description to the leader.
-async fn offer(server: &ServerState, exchange: &Arc<Exchange>, post: Post) -> RpcReply {
+async fn offer(
+    server: &ServerState,
+    exchange: &Arc<Exchange>,
+    post: Post,
+    room: Arc<Reservation>,
+) -> RpcReply {
     let Some(peers) = post.is_large().then(|| source_peers(&server.plan, exchange, post.source)).flatten()
     else {
         return exchange.call(LEADER, Call::Post(post)).await;
@@ -120,6 +129,7 @@ async fn offer(server: &ServerState, exchange: &Arc<Exchange>, post: Post) -> Rp
         if let RpcReply::Post(PostOutcome::Busy | PostOutcome::Closed) = answer {
             blocks.iter().for_each(|(block, _)| peers.release(block));
         }
+        drop(room);
         answer
     };
     // A task of its own, or a client that hung up would leave the blocks held.

@@ -69,7 +69,7 @@ impl EventTimeDriver {
         now: Now,
     ) -> Result {
         let latest = |piece: &TickPiece| {
-            let read = || plan.sources[piece.source].parser.times(now.wall, &piece.text);
+            let read = || plan.sources[piece.source].parser.times(now.wall, &piece.text).0;
             let times = piece.block.map_or_else(read, |block| block.times);
             times.latest.max(times.has_untimed.then_some(now.wall))
         };
@@ -95,6 +95,11 @@ impl EventTimeDriver {
     pub fn wait(&mut self, clock: i64) -> Duration {
         self.waiting_since = Some(clock);
         POLL_INTERVAL
+    }
+
+    /// No checkpoint can begin behind a straggler, so a client that waits for its post to commit is not idle meanwhile.
+    pub fn await_straggler(&mut self, now: Duration) {
+        self.since_barrier.iter().for_each(|input| self.tracker.mark_active(input, now));
     }
 
     /// Moves the watermark on, by `inputs` as they were when `asked`. Says whether that calls for a checkpoint.

@@ -198,7 +198,8 @@ impl Leader {
         {
             return Ok(LeaderStep::Wait(Duration::MAX));
         }
-        let inputs = self.inputs();
+        let (now, inputs) = (self.sources.started.elapsed(), self.inputs());
+        self.event_time.iter_mut().for_each(|event_time| event_time.await_straggler(now));
         match self.release(&inputs) {
             None => self.take_input(&inputs, behind),
             release => self.open_tick(Vec::new(), Tick { release, behind, ..Tick::default() }),

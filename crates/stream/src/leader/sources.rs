@@ -83,6 +83,7 @@ impl SourceSet {
         (number, clock): (u64, i64),
         all_map: bool,
     ) -> Result<Vec<(usize, Lines)>> {
+        self.failure.take().map_or(Ok(()), Err)?;
         let (mut input, mut room) = (Vec::new(), pacer.budget());
         for (index, OpenSource { reader, .. }) in self.sources.iter_mut().enumerate() {
             let whole = all_map.then(|| whole_blocks(&self.plan.sources[index], pacer, clock));

@@ -1,6 +1,6 @@
 //! Has each member send its records of a committed checkpoint to Kafka, once.
 //!
-//! A key's records of one checkpoint all come from one member, and the next checkpoint waits for this one. So they keep their order.
+//! An updater's results for a key all come from one member, and the next checkpoint waits for this one. So they keep their order.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

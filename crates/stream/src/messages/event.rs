@@ -1,13 +1,18 @@
 //! Events as they travel between members: one after another in a flat buffer.
 
+use std::ops::Range;
+
 use bytes::Buf;
 use serde::{Deserialize, Serialize};
 use slatemill_crds::stream::StreamId;
+use slatemill_runs::memory::prefetch;
 use slatemill_sdk::stream::Event;
 
 use crate::error::{EpochError, Result};
 
 const HEADER_BYTES: usize = 26;
+/// The bytes after a record's start that are asked for while it is read.
+const PREFETCHED: Range<usize> = 2048..2048 + 256;
 /// The hops share their number with the timing, which has the bits above these.
 const HOP_BITS: u32 = 14;
 /// A bit of the stream's number, which says that a [`Lateness`] follows the header.
@@ -127,6 +132,8 @@ pub fn each_record<'a>(
 ) -> Result {
     while !rest.is_empty() {
         let start = rest;
+        // Each header says where the next is, so the processor cannot fetch them ahead by itself.
+        rest.iter().skip(PREFETCHED.start).step_by(64).take(PREFETCHED.len() / 64).for_each(prefetch);
         each(EventRecord::read(&mut rest).ok_or_else(malformed_events)?, &start[..start.len() - rest.len()])?;
     }
     Ok(())

@@ -1,5 +1,7 @@
 //! A job's spec with its names, paths and fields resolved.
 
+mod event;
+mod line_index;
 mod parser;
 mod step;
 mod time;
@@ -17,8 +19,10 @@ use slatemill_formats::partition_folder;
 use slatemill_state::{Layout, RestorePoint, StateFolder, TableSpec};
 use slatemill_store::Location;
 
+pub use self::event::{NO_KEY, ParsedEvent};
+pub use self::line_index::LineIndex;
 pub use self::parser::{
-    EventParser, MAX_KEY_BYTES, NOT_TEXT, ParsedEvent, TOO_FAR_AHEAD, millis, unfit_key, within_limit,
+    EventParser, MAX_KEY_BYTES, NOT_TEXT, TOO_FAR_AHEAD, millis, unfit_key, within_limit,
 };
 pub use self::step::{
     ENTRY_TABLE, HELD_TABLE, PARKED_TABLE, Selector, StatefulStep, StepKind, StepTables, WINDOW_TABLE,

@@ -8,6 +8,8 @@ use slatemill_crds::stream::SourceSpec;
 use slatemill_formats::JsonLines;
 use slatemill_sdk::stream::{Field, Json, replace_lone_surrogates};
 
+use super::event::{NO_KEY, ParsedEvent};
+use super::line_index::LineIndex;
 use super::time::TimeReader;
 
 /// The longest key that an updater takes.
@@ -25,13 +27,6 @@ pub struct EventParser {
     /// Whether its lines are [`KeyedRecord`]s.
     records: bool,
     feeds_updater: bool,
-}
-
-/// A line's event. It has no time if the source gives arrival time.
-pub struct ParsedEvent<'a> {
-    pub key: Cow<'a, str>,
-    pub value: Json<'a>,
-    pub time: Option<i64>,
 }
 
 /// Or else the text that gave no event, and the cause.
@@ -79,7 +74,7 @@ impl EventParser {
         if self.is_text && !self.records {
             quote(text, copy);
             for (index, (line, value)) in (0..).zip(split_lines(text).zip(split_lines(copy))) {
-                let parsed = ParsedEvent { key: "".into(), value: Json::trusted(value), time: None };
+                let parsed = ParsedEvent { key: NO_KEY.into(), value: Json::trusted(value), time: None };
                 each(index, if value.is_empty() { Err((line, NOT_TEXT.into())) } else { Ok(parsed) });
             }
             return;
@@ -97,9 +92,11 @@ impl EventParser {
         }
     }
 
-    pub fn times(&self, clock: i64, text: &[u8]) -> BlockTimes {
-        let mut times = BlockTimes::default();
-        self.parse(clock, text, &mut Vec::new(), |_, parsed| {
+    /// Also gives an index of the lines, if they are all plain events.
+    pub fn times(&self, clock: i64, text: &[u8]) -> (BlockTimes, Option<LineIndex>) {
+        let (mut times, mut index) = (BlockTimes::default(), Some(LineIndex::new()));
+        self.parse(clock, text, &mut Vec::new(), |line, parsed| {
+            index.take_if(|index| !parsed.as_ref().is_ok_and(|event| index.push(text, line, event)));
             if let Ok(ParsedEvent { time, .. }) = parsed {
                 times = BlockTimes {
                     latest: times.latest.max(time),
@@ -107,7 +104,7 @@ impl EventParser {
                 };
             }
         });
-        times
+        (times, index)
     }
 
     pub fn latest_allowed(&self, clock: i64) -> i64 {
@@ -127,7 +124,7 @@ impl EventParser {
             Some(field) => {
                 key.and_then(Json::as_key).ok_or_else(|| unfit_key(field, key) + self.array_hint(line))?
             }
-            None => "".into(),
+            None => NO_KEY.into(),
         };
         let key = within_limit(key)?;
         let Some(field) = &self.time else { return Ok(ParsedEvent { key, value, time: None }) };
@@ -157,7 +154,7 @@ impl EventParser {
                 RecordValue::NotAvro(_) => Err(NOT_AVRO.into()),
                 // A tombstone speaks of its record's key, which such a source does not go by.
                 RecordValue::Null if self.key.is_some() => continue,
-                RecordValue::Null => Ok(ParsedEvent { key: "".into(), value: Json::NULL, time: None }),
+                RecordValue::Null => Ok(ParsedEvent { key: NO_KEY.into(), value: Json::NULL, time: None }),
             };
             let parsed = parsed.and_then(|parsed| self.complete(parsed, record, latest));
             each(index, parsed.map_err(|cause| (line, cause)));
@@ -252,6 +249,26 @@ mod tests {
         assert!(results[5].starts_with("6 it is not JSON"));
         let arrays = self::results(json!({"name": "in", "key": "id"}), b"[\n[{\"id\": 1}]\n");
         assert!(arrays.len() == 2 && arrays.iter().all(|cause| cause.ends_with("set format: jsonl")));
+    }
+
+    #[test]
+    fn an_index_gives_what_parsing_would_or_there_is_none() {
+        let source = serde_json::from_value(json!({"name": "in", "key": "k", "time": "t"})).unwrap();
+        let parser = EventParser::new(&source, false, true, None).unwrap();
+        let long = |key: &str| format!(" {{\"k\":{key},\"t\":7,\"pad\":\"{}\"}} \n", "x".repeat(200));
+        let indexed = |text: String| {
+            let events = Vec::from_iter(parser.times(9, text.as_bytes()).1?.events(text.as_bytes()));
+            let shown =
+                |(line, it): (usize, &ParsedEvent)| format!("{line} {} {} {:?}", it.key, it.value, it.time);
+            let expected = results(json!({"name": "in", "key": "k", "time": "t"}), text.as_bytes());
+            assert_eq!(Vec::from_iter(events.iter().enumerate().map(shown)), expected);
+            Some(events.len())
+        };
+        assert_eq!(indexed(["1", r#""é""#, r#""""#].map(long).concat()), Some(3));
+        for odd in [long(r#""\n""#), long("null"), long(r#"1,"s":"\ud83d""#), "\n".into(), "{\n".into()] {
+            assert_eq!(indexed([long("1"), odd, long("2")].concat()), None);
+        }
+        assert_eq!(indexed("{\"k\":1,\"t\":7}\n".repeat(9)), None);
     }
 
     #[test]

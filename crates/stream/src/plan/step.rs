@@ -68,6 +68,8 @@ pub struct WindowPlan {
     pub has_panes: bool,
     /// Whether events can be applied as they arrive, because their order makes no difference.
     pub is_order_free: bool,
+    /// Whether a slate is a few numbers, whatever its events.
+    pub has_small_slates: bool,
 }
 
 pub enum WindowAssigner {
@@ -154,6 +156,7 @@ impl StepKind {
                     WindowGrid::new(size, window.every.map_or(size, millis), window.zone().ok().flatten());
                 WindowPlan {
                     has_panes: aggregation.is_some() && grid.overlap() > MOST_SEPARATE_WINDOWS,
+                    has_small_slates: aggregation.as_ref().is_some_and(Aggregation::keeps_only_numbers),
                     is_order_free: step.merge.is_some()
                         || aggregation.is_some_and(|aggregation| aggregation.is_order_free()),
                     assigner: WindowAssigner::Grid(grid),
@@ -161,7 +164,7 @@ impl StepKind {
             }
             None => {
                 let assigner = WindowAssigner::Sessions(window.gap.map_or(1, millis).min(FURTHEST));
-                WindowPlan { assigner, has_panes: false, is_order_free: false }
+                WindowPlan { assigner, has_panes: false, is_order_free: false, has_small_slates: false }
             }
         })
     }

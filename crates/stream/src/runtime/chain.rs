@@ -317,8 +317,10 @@ impl OperatorChain {
             WindowAssigner::Grid(grid) => Some(grid),
             WindowAssigner::Sessions(_) => None,
         });
-        let (step, mut partials) =
-            (stateful.step, Partials::new(events, tags, grid, context.closed[stateful.tables.slates]));
+        let (step, closed) = (stateful.step, context.closed[stateful.tables.slates]);
+        let has_small_slates = stateful.window().is_some_and(|window| window.has_small_slates);
+        let spare = std::mem::take(&mut self.steps[step].combiner.spare);
+        let mut partials = Partials::new(events, tags, grid, closed, has_small_slates, spare);
         let counters = self.fill_partials(context, step, &mut partials)?;
         let Some((counters, (slates, slate_tags))) = counters.zip(partials.events()) else {
             self.steps[step].combiner.observe(0, events.len());
@@ -330,6 +332,7 @@ impl OperatorChain {
             self.metrics.note_partial(step, slate.key(), *count, events.len());
         }
         self.send_to_next_round(context, step, PARTIAL_STREAM.0, &slates, &slate_tags)?;
+        self.steps[step].combiner.spare = partials.slates;
         self.send_to_next_round(context, step, stream, &partials.rest, &partials.rest_tags)
     }
 

@@ -13,12 +13,16 @@ use crate::plan::{MAX_KEY_BYTES, WindowGrid};
 
 /// Fewer events than this cost less to send than to merge.
 const LEAST_EVENTS: usize = 4;
+/// But an event of this size costs more than a built-in's partial slate of a few numbers, which its windows then share.
+const LARGE_EVENT_BYTES: usize = 128;
 /// The most batches that are passed over after a try that gained little.
 const LONGEST_PAUSE: u32 = 64;
 
 /// Decides when to try, for one step on one thread.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Combiner {
+    /// Those of the last try, for their buffers.
+    pub spare: Slates,
     pause: u32,
     left: u32,
 }
@@ -58,6 +62,8 @@ impl<'a> Partials<'a> {
         tags: &[EventTag],
         grid: Option<&WindowGrid>,
         closed: Option<i64>,
+        has_small_slates: bool,
+        mut slates: Slates,
     ) -> Self {
         let (mut groups, mut sizes) =
             (HashMap::with_hasher(foldhash::fast::FixedState::default()), Vec::new());
@@ -80,18 +86,22 @@ impl<'a> Partials<'a> {
         };
         let found = Vec::from_iter(events.iter().zip(tags).map(group_of));
 
-        let (mut partials, mut slots) = (Self::default(), vec![None; sizes.len()]);
-        partials.slates.policy.is_refused = grid.is_some();
+        slates.clear();
+        slates.policy.is_refused = grid.is_some();
+        let (mut partials, mut slots) = (Self { slates, ..Self::default() }, vec![None; sizes.len()]);
         for ((event, tag), group) in events.iter().zip(tags).zip(found) {
-            let Some(group) = group.filter(|group| sizes[*group] >= LEAST_EVENTS) else {
+            let is_large = has_small_slates && event.value().as_bytes().len() >= LARGE_EVENT_BYTES;
+            let Some(group) = group.filter(|group| is_large || sizes[*group] >= LEAST_EVENTS) else {
                 partials.rest.push(*event);
                 partials.rest_tags.push(*tag);
                 continue;
             };
-            partials.slots.push(*slots[group].get_or_insert_with(|| {
-                partials.members.push((partials.combined.len(), sizes[group]));
+            let slot = *slots[group].get_or_insert_with(|| {
+                partials.members.push((partials.combined.len(), 0));
                 partials.slates.push(SlateState { has_entries: true, ..SlateState::default() })
-            }));
+            });
+            partials.slots.push(slot);
+            partials.members[slot as usize].1 += 1;
             partials.combined.push(*event);
             partials.combined_tags.push(*tag);
         }

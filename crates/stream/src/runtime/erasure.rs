@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use slatemill_state::{KeptCheckpoint, SlateSnapshot, owner_of_page};
 use slatemill_store::{Result, Stores};
 
-use super::held_event::HeldEvent;
+use super::held_event::HeldEvents;
 use super::window_key::WindowKey;
 use crate::plan::{ENTRY_TABLE, HELD_TABLE, PARKED_TABLE, WINDOW_TABLE};
 
@@ -27,9 +27,8 @@ pub fn holds_key(stores: &Stores, checkpoint: &KeptCheckpoint, step: &str, key: 
         let is_it = |name: &[u8], timer: Option<i64>, value: &[u8]| match prefix {
             ENTRY_TABLE => is_own(owner_of_page(name)),
             HELD_TABLE => {
-                let events =
-                    timer.and_then(|time| HeldEvent::decode_chunk(name, time, value)).unwrap_or_default();
-                events.iter().any(|held| held.open().is_ok_and(|(event, _)| event.key() == key))
+                let events = timer.and_then(|time| HeldEvents::of_chunk(name, time, value));
+                events.is_some_and(|events| events.iter().any(|held| held.has_key(key)))
             }
             _ => is_own(name),
         };

@@ -7,6 +7,7 @@ mod combiner;
 mod context;
 mod dead_letters;
 mod erasure;
+mod event_queue;
 mod function;
 mod held_event;
 mod inspect;
@@ -125,8 +126,9 @@ impl Engine {
         }
         for piece in tick.pieces.iter_mut().filter(|piece| piece.member == exchange.members.me) {
             let held = piece.block.map(|block| exchange.sources.block(block.id).ok_or(EpochError::OVER));
-            let text = held.transpose()?.map_or(std::mem::take(&mut piece.text), |held| held.lines);
-            tasks.push(Task::Piece(TickPiece { text, ..piece.clone() }));
+            let sent = (std::mem::take(&mut piece.text), None);
+            let (text, index) = held.transpose()?.map_or(sent, |(held, index)| (held.lines, index));
+            tasks.push(Task::Piece(TickPiece { text, ..piece.clone() }, index));
         }
         tasks.extend(replay);
         self.context.begin_tick(tick);

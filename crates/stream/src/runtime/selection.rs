@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use slatemill_sdk::stream::{Event, Json};
 
 use crate::messages::EventTag;
-use crate::plan::{Selector, unfit_key};
+use crate::plan::{NO_KEY, Selector, unfit_key};
 
 #[derive(Default)]
 pub struct Selection<'a> {
@@ -47,7 +47,7 @@ fn key_of<'a>(selector: &Selector, event: &Event<'a>) -> Result<Option<Cow<'a, s
     }
     Ok(Some(match &selector.key {
         None => event.key().into(),
-        Some(None) => "".into(),
+        Some(None) => NO_KEY.into(),
         Some(Some(field)) => {
             let found = event.value().get(field);
             found.and_then(Json::as_key).ok_or_else(|| unfit_key(field, found))?

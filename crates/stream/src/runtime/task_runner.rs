@@ -1,5 +1,6 @@
 //! The tasks of a round, as one thread does them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use slatemill_functions::Functions;
@@ -23,7 +24,7 @@ use crate::messages::{
     EventBatch, EventRecord, EventTag, LinePosition, MappedTime, PARTIAL_STREAM, TickPiece, each_record,
     malformed_events,
 };
-use crate::plan::{ParsedEvent, StatefulStep, StepKind};
+use crate::plan::{LineIndex, ParsedEvent, StatefulStep, StepKind};
 
 /// How many of one group's timers go off for one step in a tick. The rest open another at once.
 const TIMERS_PER_TICK: usize = 1024;
@@ -31,8 +32,9 @@ const TIMERS_PER_TICK: usize = 1024;
 const TICK_TIME: Duration = Duration::from_millis(200);
 
 pub enum Task {
-    /// Parse and map these lines.
-    Piece(TickPiece),
+    /// Parse and map these lines. The leader sends a block whole only if none of its times is too far ahead, so an index
+    /// has all that parsing would give.
+    Piece(TickPiece, Option<Arc<LineIndex>>),
     /// Give these dead letters to the job again.
     Replay(String),
     /// Fire this group's timers.
@@ -60,14 +62,14 @@ impl TaskRunner {
 
     pub fn run(&mut self, context: &RuntimeContext, task: Task) -> Result {
         let group = match task {
-            Task::Piece(_) | Task::Replay(_) => None,
+            Task::Piece(..) | Task::Replay(_) => None,
             Task::Timers(group)
             | Task::Unpark(group, _)
             | Task::Release(group)
             | Task::ShardGroup(group, ..) => Some(group),
         };
         match task {
-            Task::Piece(piece) => self.parse(context, &piece)?,
+            Task::Piece(piece, index) => self.parse(context, &piece, index.as_deref())?,
             Task::Replay(lines) => Replay { chain: &mut self.chain, context }.letters(&lines)?,
             Task::Timers(group) => self.fire_timers(context, group)?,
             Task::Unpark(group, steps) => steps.into_iter().try_for_each(|step| {
@@ -125,14 +127,14 @@ impl TaskRunner {
         Ok(())
     }
 
-    fn parse(&mut self, context: &RuntimeContext, piece: &TickPiece) -> Result {
+    fn parse(&mut self, context: &RuntimeContext, piece: &TickPiece, index: Option<&LineIndex>) -> Result {
         let (plan, clock) = (&context.plan, context.tick.clock.wall);
         // A command with no time of its own must not wait for a backlog to reach the present.
         let is_command = plan.spec.event_time.is_some() && !plan.spec.sources[piece.source].watermark;
         let arrival =
             if is_command { context.tick.source_watermarks[piece.source].unwrap_or_default() } else { clock };
         let (mut quoted, mut parsed, mut tags, mut failed) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        plan.sources[piece.source].parser.parse(clock, &piece.text, &mut quoted, |line, result| {
+        let mut take = |line: u32, result| {
             let tag = EventTag::new(LinePosition(piece.position.0 + u64::from(line)));
             match result {
                 Ok(event) => {
@@ -141,7 +143,13 @@ impl TaskRunner {
                 }
                 Err(failure) => failed.push((tag, failure)),
             }
-        });
+        };
+        match index {
+            Some(index) => {
+                (0..).zip(index.events(&piece.text)).for_each(|(line, event)| take(line, Ok(event)))
+            }
+            None => plan.sources[piece.source].parser.parse(clock, &piece.text, &mut quoted, take),
+        }
         self.chain.metrics.source_events += (parsed.len() + failed.len()) as i64;
         for (tag, (line, cause)) in failed {
             self.chain.fail(context, FailedInput::Line(piece.source, line), tag, &cause)?;

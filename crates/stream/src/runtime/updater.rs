@@ -8,7 +8,7 @@ use slatemill_state::{ShardGroup, hash};
 
 use super::chain::{CalledSlates, OperatorChain};
 use super::context::RuntimeContext;
-use super::held_event::HeldEvent;
+use super::held_event::HeldEvents;
 use super::limits::BATCH_EVENTS;
 use super::reorder::ReorderBuffer;
 use super::slate_batch::SlateBatch;
@@ -62,10 +62,9 @@ impl Updater<'_> {
         let (done, closed) = match (&self.step.kind, taken) {
             (StepKind::Window(window), 0) => self.close_windows(window, limit, buffer.batch_size)?,
             (_, 0) => self.fire(limit, buffer.batch_size)?,
-            (StepKind::Plain, _) => (self.update_in_order(held, buffer)?, None),
+            (StepKind::Plain, _) => (self.update_in_order(&held, buffer)?, None),
             (kind, _) => {
-                let (events, tags): (Vec<_>, Vec<_>) =
-                    held.iter().map(HeldEvent::open).collect::<Result<_>>()?;
+                let (events, tags) = held.open()?;
                 self.update_all(&events, &tags)?;
                 (taken, events.last().map(Event::due).filter(|_| matches!(kind, StepKind::Join { .. })))
             }
@@ -161,8 +160,8 @@ impl Updater<'_> {
     }
 
     /// Applies each key's events as far as its timer, fires that, and holds the rest again. Gives how many calls counted.
-    fn update_in_order(&mut self, held: Vec<HeldEvent>, buffer: &mut ReorderBuffer) -> Result<usize> {
-        let (events, tags): (Vec<_>, Vec<_>) = held.iter().map(HeldEvent::open).collect::<Result<_>>()?;
+    fn update_in_order(&mut self, held: &HeldEvents, buffer: &mut ReorderBuffer) -> Result<usize> {
+        let (events, tags) = held.open()?;
         let loaded = self.load(&events)?;
         let slots = self.batch.slots.clone();
         let events = &events[..slots.len()];
@@ -182,8 +181,8 @@ impl Updater<'_> {
         }
         self.fire_slots(loaded, &due)?;
         let done = due.len() + applied.iter().filter(|applied| **applied).count();
-        let unapplied = held.into_iter().enumerate().filter(|(i, _)| applied.get(*i) != Some(&true));
-        unapplied.for_each(|(_, held)| buffer.put_back(held));
+        let unapplied = held.iter().enumerate().filter(|(i, _)| applied.get(*i) != Some(&true));
+        buffer.put_back(unapplied.map(|(_, held)| held).collect());
         Ok(done)
     }
 

@@ -2,7 +2,9 @@
 
 /// Leaves room under serde_json's limit of 128 for the envelopes that values travel in.
 const MAX_DEPTH: usize = 100;
-const ONES: u64 = u64::from_ne_bytes([1; 8]);
+/// A string that has reached this length is likely to go on.
+const LONG_STRING: usize = 96;
+pub(super) const ONES: u64 = u64::from_ne_bytes([1; 8]);
 
 /// Why some text is not JSON, and where.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -254,6 +256,7 @@ fn rest_of_string(text: &[u8], mut at: usize) -> Result<(usize, bool), SyntaxErr
 /// Skips, eight bytes at a time, to the next quote, backslash, control character or non-ASCII byte.
 #[inline(always)]
 fn skip_plain(text: &[u8], mut at: usize) -> usize {
+    let long = at + LONG_STRING;
     while let Some(word) = text[at..].first_chunk() {
         let word = u64::from_le_bytes(*word);
         // A subtraction sets a byte's top bit if the byte was smaller. It can also disturb later
@@ -264,9 +267,20 @@ fn skip_plain(text: &[u8], mut at: usize) -> usize {
             return at + special.trailing_zeros() as usize / 8;
         }
         at += 8;
+        if at == long {
+            at = skip_blocks(text, at);
+        }
     }
     while text.get(at).is_some_and(|byte| matches!(byte, 0x20..0x80) && !matches!(byte, b'"' | b'\\')) {
         at += 1;
     }
     at
+}
+
+/// As [`skip_plain`], but only to the start of a block. The compiler makes the test a few vector instructions.
+#[inline(never)]
+fn skip_blocks(text: &[u8], at: usize) -> usize {
+    let is_special = |byte: &u8| (byte.cast_signed() < 0x20) | (*byte == b'"') | (*byte == b'\\');
+    let blocks = text[at..].as_chunks::<32>().0.iter();
+    at + 32 * blocks.take_while(|block| !block.iter().fold(false, |any, byte| any | is_special(byte))).count()
 }

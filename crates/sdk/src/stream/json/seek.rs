@@ -1,7 +1,7 @@
 //! Finds fields in JSON that is known to be valid, from its end. Of two members with one name the last
 //! counts, so a search in this direction can stop as soon as it has them all.
 
-use super::scan::Found;
+use super::scan::{Found, ONES};
 
 /// Gives up, with `None`, at nesting or an escape that it would have to understand.
 #[inline]
@@ -31,7 +31,10 @@ fn last_scalar(text: &[u8]) -> Option<(&[u8], &[u8])> {
     match text.last()? {
         b'"' => last_string(text),
         b'}' | b']' => None,
-        _ => Some(text.split_at(text.iter().rposition(|byte| *byte == b':' || *byte <= b' ')? + 1)),
+        _ => {
+            let (before, value) = text.split_at(last_of(text, b':', b':')? + 1);
+            Some((before, value.trim_ascii_start()))
+        }
     }
 }
 
@@ -39,11 +42,27 @@ fn last_scalar(text: &[u8]) -> Option<(&[u8], &[u8])> {
 #[inline(always)]
 fn last_string(text: &[u8]) -> Option<(&[u8], &[u8])> {
     let (_, inside) = text.split_last()?;
-    let near = inside.len().saturating_sub(16);
-    let open = match inside[near..].iter().rposition(|byte| matches!(byte, b'"' | b'\\')) {
-        Some(at) => near + at,
-        None => memchr::memrchr2(b'"', b'\\', &inside[..near])?,
-    };
-    let (before, string) = text.split_at(open);
+    let (before, string) = text.split_at(last_of(inside, b'"', b'\\')?);
     (string[0] == b'"' && !before.ends_with(b"\\")).then_some((before, string))
+}
+
+/// Where either byte is last. It is mostly near the end, where two words are searched sooner than a call is made.
+#[inline(always)]
+fn last_of(mut text: &[u8], one: u8, other: u8) -> Option<usize> {
+    for _ in 0..2 {
+        let Some((before, word)) = text.split_last_chunk() else {
+            return text.iter().rposition(|byte| *byte == one || *byte == other);
+        };
+        // The top bit of each byte that differs.
+        let differs = |byte: u8| {
+            let bits = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
+            ((bits & (ONES * 0x7f)) + ONES * 0x7f) | bits
+        };
+        let found = !(differs(one) & differs(other)) & (ONES * 0x80);
+        if found != 0 {
+            return Some(before.len() + found.ilog2() as usize / 8);
+        }
+        text = before;
+    }
+    memchr::memrchr2(one, other, text)
 }

@@ -134,3 +134,14 @@ proptest! {
         prop_assert_eq!(Json::new(&text).is_ok(), valid);
     }
 }
+
+#[test]
+fn a_long_string_is_checked_at_every_place() {
+    for (odd, is_valid) in [("é", true), ("\\\"", true), ("\"", false), ("\t", false), ("\\x", false)] {
+        for place in 0..300 {
+            let text = format!(r#"{{"a":1,"s":"{}{odd}{}"}}"#, "x".repeat(place), "y".repeat(300 - place));
+            let found = Json::new(&text).ok().and_then(|json| json.get(&Field::member("a"))?.as_i64());
+            assert_eq!(found, is_valid.then_some(1), "{text}");
+        }
+    }
+}

@@ -36,12 +36,12 @@ fn events_leave_in_order_through_memory_spills_and_restarts() {
             }
             limit += if base_checkpoint == 5 { 40 } else { random.i64(0..3) };
             while buffers[0].earliest(group).is_some_and(|time| time <= limit) {
-                for held in buffers[0].take(group, limit, 0).unwrap() {
+                for held in buffers[0].take(group, limit, 0).unwrap().iter() {
                     let (event, _) = held.open().unwrap();
                     assert_eq!((event.stream(), event.key()), ("in", &*event.value().to_string()));
                     found.push((event.time(), event.key().to_owned()));
                 }
-                assert!(buffers[0].waiting.bytes < 24 << 10);
+                assert!(buffers[0].waiting.bytes() < 24 << 10);
             }
         }
         buffers[0].spill(group, 0).unwrap();
