@@ -23,10 +23,11 @@ def test_a_full_scratch_disk_ends_the_run_by_name(local, limit, kept):
     wrapper, shrink, cause = LIMITS[limit]
     if subprocess.run([*wrapper, "true"]).returncode:
         pytest.skip("this host allows no mount namespace")
-    keys = [Random(n).randbytes(100).hex() for n in range(10_000)]
+    keys = [Random(n).randbytes(100).hex() for n in range(30_000)]
     local.files.write("in/1", lines({"k": key} for key in keys))
     count = step("count", "in", update={"builtin": "count"})
-    work = {"steps": [count]} if kept == "slates" else {"sinks": [sink("in")]}
+    # Slates reach the scratch disk when they do not fit their cache.
+    work = {"steps": [count], "slateCache": "1Mi"} if kept == "slates" else {"sinks": [sink("in")]}
     job = stream(sources=[folder(key="k")], checkpointInterval="1h", **work)
     local.files.write("job.yaml", json.dumps(job))
     (local.root / "small").mkdir()
