@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, new_null_array};
 use arrow_row::{RowConverter, SortField};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, SortOptions};
+use arrow_select::concat::concat_batches;
 use slatemill_crds::Function;
 use slatemill_crds::batch::Shuffle;
-use slatemill_formats::columns;
+use slatemill_formats::{columns, ipc};
 use slatemill_runs::{Cursor, Sorter};
 use slatemill_sdk::batch::{Block, RowGroups, RowRun, RowSource};
 
@@ -93,12 +94,8 @@ pub(crate) fn reduce_rows<'a>(
     };
     // A query makes its own groups.
     if is_sql && shuffle.order_by.is_empty() {
-        let alone = |(source, rows): (usize, RecordBatch)| {
-            let mut all = Vec::from_iter(schemas.iter().cloned().map(RecordBatch::new_empty));
-            all[source] = rows;
-            RowGroups { rows: all, runs: Vec::new() }
-        };
-        return run(&mut || Ok(conformed()?.map(alone))).map(drop);
+        let mut batches = std::iter::from_fn(|| conformed().transpose()).fuse();
+        return run(&mut || coalesce(&mut batches, schemas)).map(drop);
     }
     let codecs = schemas.iter().map(|schema| RowCodec::new(shuffle, schema)).collect::<Result<Vec<_>>>()?;
     let mut sorter = Sorter::new(task.scratch(), task.sort_memory() / if is_sql { 4 } else { 2 });
@@ -108,6 +105,24 @@ pub(crate) fn reduce_rows<'a>(
     let mut sorted =
         SortedRows { records: sorter.finish().map_err(TaskError::scratch)?, codecs: &codecs, group: None };
     run(&mut || task.handle.keep_alive().and_then(|()| sorted.next())).map(drop)
+}
+
+/// Joins the next `batches` into one for each source. A wide shuffle brings a few rows from each map task, and a batch costs
+/// a query as much as thousands of rows do.
+fn coalesce(
+    batches: &mut impl Iterator<Item = Result<(usize, RecordBatch)>>,
+    schemas: &[SchemaRef],
+) -> Result<Option<RowGroups>> {
+    let (mut sides, mut bytes) = (vec![Vec::new(); schemas.len()], 0);
+    while bytes < BLOCK_BYTES
+        && let Some((source, rows)) = batches.next().transpose()?
+    {
+        bytes += size_of::<RecordBatch>() + ipc::size(&rows);
+        sides[source].push(rows);
+    }
+    let rows = schemas.iter().zip(&sides).map(|(schema, side)| concat_batches(schema, side));
+    let rows = rows.collect::<Result<_, _>>()?;
+    Ok((bytes > 0).then_some(RowGroups { rows, runs: Vec::new() }))
 }
 
 fn pass_on(
@@ -241,5 +256,30 @@ impl<C: Cursor> SortedRows<'_, C> {
         };
         let rows = self.codecs.iter().zip(&sides).map(decode).collect::<Result<_, _>>()?;
         Ok((!runs.is_empty()).then_some(RowGroups { rows, runs }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::cast::AsArray;
+    use arrow_array::types::Int64Type;
+    use arrow_array::{ArrayRef, Int64Array};
+
+    use super::*;
+
+    #[test]
+    fn small_batches_are_joined_by_source_in_order_and_in_bounded_blocks() {
+        let batch = |start| {
+            let column: ArrayRef = Arc::new(Int64Array::from_iter_values(start..start + 10));
+            RecordBatch::try_from_iter([("n", column)]).unwrap()
+        };
+        let schemas = [batch(0).schema(), Schema::empty().into(), batch(0).schema()];
+        let mut batches = (0..10_000).map(|number| Ok((number as usize % 2 * 2, batch(number / 2 * 10))));
+        let blocks = Vec::from_iter(std::iter::from_fn(|| coalesce(&mut batches, &schemas).ok()?));
+        assert!((4..10).contains(&blocks.len()), "{}", blocks.len());
+        for source in [0, 2] {
+            let columns = blocks.iter().map(|block| block.rows[source].column(0).as_primitive::<Int64Type>());
+            assert!(columns.flatten().flatten().eq(0..50_000));
+        }
     }
 }
