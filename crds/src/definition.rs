@@ -28,8 +28,11 @@ pub fn stream() -> Value {
 pub fn schedule() -> Value {
     let mut crd = json!(ScheduledMapReduceJob::crd());
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-    // A job's name adds up to eleven characters, and must fit a label.
-    root["x-kubernetes-validations"] = json!([{"rule": "size(self.metadata.name) <= 52", "message": "a schedule's name has at most 52 characters"}]);
+    let longest = ScheduledMapReduceJob::LONGEST_NAME;
+    root["x-kubernetes-validations"] = json!([{
+        "rule": format!("size(self.metadata.name) <= {longest}"),
+        "message": format!("a schedule's name has at most {longest} characters"),
+    }]);
     root["properties"]["status"]["default"] = json!({"observedGeneration": UNOBSERVED});
     // What cannot change in a job can in a template.
     visit(root, &|schema| {

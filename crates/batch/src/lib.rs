@@ -14,5 +14,6 @@ mod task;
 mod tests;
 
 pub use executor::Executor;
+pub use io::output::DEAD_LETTERS;
 pub use stages::input_version::has_input_changed;
 pub use task::AttemptHandle;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use indicatif::HumanBytes;
 use slatemill_crds::AnyJob;
+use slatemill_protocol::Findings;
 
 use crate::cluster::{ClusterOptions, JobKind};
 use crate::error::Error;
@@ -62,7 +63,7 @@ pub async fn run(options: CheckOptions, flags: &ClusterOptions) -> Result<(), Er
         };
         let awaited = check_after(&entry.job, &file, &default_home(&root), flags).await?;
         let before = faults.len();
-        for findings in [check_size(entry), inspected, awaited.map(|()| Vec::new())] {
+        for findings in [check_size(entry), inspected, awaited] {
             match findings {
                 Ok(notes) => notes.iter().for_each(|note| say(format_args!("note: {title}: {note}"))),
                 Err(fault) => faults.push(format!("{title}: {fault}")),
@@ -75,7 +76,7 @@ pub async fn run(options: CheckOptions, flags: &ClusterOptions) -> Result<(), Er
     if faults.is_empty() { Ok(()) } else { Err(Error::Usage(faults.join("\n"))) }
 }
 
-fn check_size(entry: &JobEntry) -> Result<Vec<String>, String> {
+fn check_size(entry: &JobEntry) -> Findings {
     let size = entry.document.to_string().len();
     let found = format!("spec.files makes it {}", HumanBytes(size as u64));
     match size {
@@ -95,7 +96,7 @@ async fn check_after(
     file: &JobFile,
     home: &Path,
     flags: &ClusterOptions,
-) -> Result<Result<(), String>, Error> {
+) -> Result<Findings, Error> {
     for name in &job.common().after {
         let is_it = |entry: &JobEntry| matches!(entry.job, AnyJob::Batch(_)) && entry.job.name() == *name;
         if file.jobs.iter().any(is_it) || has_completed(home, name)? {
@@ -115,5 +116,5 @@ async fn check_after(
             "spec.after: MapReduceJob {name} is not in this file, has not completed here, and {there}"
         )));
     }
-    Ok(Ok(()))
+    Ok(Ok(Vec::new()))
 }

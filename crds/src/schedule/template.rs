@@ -20,6 +20,9 @@ pub fn scheduled_time(job: &MapReduceJob) -> Option<Timestamp> {
 }
 
 impl ScheduledMapReduceJob {
+    /// A job's name adds up to eleven characters, and must fit a label.
+    pub const LONGEST_NAME: usize = 52;
+
     /// The job that the schedule makes and owns. Its name follows from `time`, so that there cannot be two.
     pub fn job_at(&self, time: Timestamp) -> Result<MapReduceJob, Problem> {
         let mut job = self.instantiate(time, "")?;

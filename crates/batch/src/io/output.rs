@@ -13,7 +13,7 @@ use crate::task::{Result, TaskError};
 pub(crate) const SUCCESS: &str = "_SUCCESS";
 
 /// The folder of dead letters, in the first output.
-pub(crate) const DEAD_LETTERS: &str = "_dead-letters";
+pub const DEAD_LETTERS: &str = "_dead-letters";
 
 /// Numbers are as wide as the last one, so that name order is part order.
 pub(crate) fn part_name(index: u32, parts: u32, output: &Output) -> String {

@@ -25,7 +25,7 @@ pub async fn of_stream(stores: &Stores, path: &Location) -> Result<Vec<DeadLette
 }
 
 pub async fn of_batch(stores: &Stores, output: &Location) -> Result<Vec<DeadLetter>, Error> {
-    first_of(stores, &stores.list(&output.join("_dead-letters")?).await?, from_batch).await
+    first_of(stores, &stores.list(&output.join(slatemill_batch::DEAD_LETTERS)?).await?, from_batch).await
 }
 
 async fn first_of(

@@ -14,8 +14,10 @@ impl ScheduleEntry {
     pub(super) fn admit(document: Value) -> Result<Self, Vec<Problem>> {
         let schedule: ScheduledMapReduceJob = admission::admit(&document)?;
         let mut problems = schedule.problems();
-        if schedule.name_any().len() > 52 {
-            problems.push(Problem::new("metadata.name", "a schedule's name has at most 52 characters"));
+        let longest = ScheduledMapReduceJob::LONGEST_NAME;
+        if schedule.name_any().len() > longest {
+            let cause = format!("a schedule's name has at most {longest} characters");
+            problems.push(Problem::new("metadata.name", cause));
         }
         if let Ok(job) = schedule.job_at(Timestamp::UNIX_EPOCH) {
             problems.extend(
