@@ -32,6 +32,8 @@ HUGEINT = re.compile(r"\bU?HUGEINT\b")
 TOO_LARGE = "a sum or another result is too large for a bigint; cast it to decimal(38,0)"
 # These come of the query's text and its columns' types, and quote no value.
 ERRORS_OF_QUERY = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
+# What has passed `require_no_rows`, which takes as long as a small task: a query and its relations.
+GIVE_NO_ROWS: set[tuple[Any, ...]] = set()
 
 
 @lru_cache(maxsize=None)
@@ -80,13 +82,16 @@ def run(task: dict[str, Any], frames: Iterator[tuple[bytes, Any]], ctx: Context)
         tables.update(zip(sources, (pa.Table.from_batches([it]) for it in empties)))
         register_all(connection, tables, query)
         is_divided = task["role"] == "map" or task["by"]
-        if is_divided and all(map(is_known, empties)):
+        schemas = (it.schema.serialize().to_pybytes() for it in empties)
+        case = query, repr(task["tables"]), *zip(sources, schemas)
+        if is_divided and all(map(is_known, empties)) and case not in GIVE_NO_ROWS:
             require_no_rows(connection, query)
+            GIVE_NO_ROWS.add(case)
         if task["role"] == "map":
             source = task["source"]
             if tables[source].num_columns:
-                reads_once = reads_one_relation_once(Catalog(connection).parse(query))
-                most_bytes = None if reads_once else task["memory"] // MAP_INPUT_SHARE
+                memory = task["memory"]
+                most_bytes = None if reads_once(query, memory) else memory // MAP_INPUT_SHARE
                 whole = combined(query, source, combiner)
                 for rows in in_parts(frames, tables[source].schema, most_bytes):
                     connection.register(source, rows)
@@ -101,6 +106,12 @@ def run(task: dict[str, Any], frames: Iterator[tuple[bytes, Any]], ctx: Context)
                 connection.register(name, rows)
             if known or not is_divided:
                 answer(connection, query, ctx)
+
+
+@lru_cache(maxsize=None)
+def reads_once(query: str, memory: int) -> bool:
+    with closing(database(memory).cursor()) as connection:
+        return reads_one_relation_once(Catalog(connection).parse(query))
 
 
 def is_known(table: Any) -> bool:
