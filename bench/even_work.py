@@ -21,7 +21,7 @@ from e2e.stream.jobs import (
 from sites.brokers import Brokers
 from sites.kafka import Kafka
 
-WORKERS, FILES, EVENTS = 8, 64, 8_000_000
+WORKERS, FILES, EVENTS, RATE = 8, 64, 8_000_000, 500_000
 
 
 def even_work(rules: Rules) -> list[Figure]:
@@ -38,6 +38,7 @@ def even_work(rules: Rules) -> list[Figure]:
     source = made_once("packed-events", rules, fill)
     figures = shares("In arrival order", source, each * FILES, rules)
     figures += shares("Under eventTime", source, each * FILES, rules, eventTime={})
+    figures += shares("Under maxRate", source, each * FILES, rules, rate=RATE)
     with scratch(rules) as home, Brokers(home, 1, {}) as brokers:
         topic = (kafka := Kafka(brokers)).topic(WORKERS)
         sinks = [{"from": "counts", "kafka": kafka.at(topic)}]
@@ -54,12 +55,14 @@ def shares(
     events: int,
     rules: Rules,
     is_sent: Callable[[], bool] = lambda: True,
+    rate: int | None = None,
     **settings: object,
 ) -> list[Figure]:
+    limit = {"maxRate": rate} if rate else {}
     with local_site(rules) as site:
         job = site.start(
             stream(
-                sources=[folder(follow=True, key="user", time="ts")],
+                sources=[folder(follow=True, key="user", time="ts") | limit],
                 steps=[step("counts", "in", update={"builtin": "count"})],
                 workers=WORKERS,
                 checkpointInterval="1s",

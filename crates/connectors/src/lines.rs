@@ -28,6 +28,8 @@ pub struct WholeBlocks {
     pub bytes: usize,
     /// An event with a later time fails, and so must not move the watermark.
     pub latest_time: i64,
+    /// By how many lines one may exceed what the tick has room for.
+    pub excess_lines: u64,
 }
 
 impl Lines {
@@ -44,12 +46,12 @@ impl Lines {
         self.remote.as_ref().map_or(self.text.len(), |remote| remote.block.bytes)
     }
 
-    /// Brings the text here, unless it can go into a tick `whole` and has no more than `most` lines. Gives the lines
+    /// Brings the text here, unless it can go `whole` into a tick that has room for `most` lines. Gives the lines
     /// that it was decoded from, if it was brought and has any.
     pub(crate) fn fetch_unless(&mut self, whole: Option<WholeBlocks>, most: u64) -> Result<Option<Self>> {
         let fits = |remote: &RemoteText, whole: WholeBlocks| {
             (remote.block.bytes <= whole.bytes || self.count == 1)
-                && self.count <= most
+                && self.count <= most.saturating_add(whole.excess_lines)
                 && remote.block.times.latest <= Some(whole.latest_time)
         };
         let Some(remote) = self.remote.take_if(|remote| !whole.is_some_and(|whole| fits(remote, whole)))

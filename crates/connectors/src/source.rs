@@ -166,7 +166,7 @@ pub struct TimeOrder {
 pub struct ReadRequest {
     /// About this many bytes.
     pub bytes: usize,
-    /// No more than this many lines, which is at least 1.
+    /// No more than this many lines, which is at least 1, but for a block that is taken `whole`.
     pub lines: u64,
     /// With none, every block is fetched.
     pub whole: Option<WholeBlocks>,

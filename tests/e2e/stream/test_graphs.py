@@ -149,3 +149,18 @@ def test_max_rate_spreads_the_events_out(local):
     # Only a lower bound, which a slow machine cannot break. A second's worth may come at once.
     assert time.monotonic() - began >= 2
     assert len(read_sink(local)) == 3000
+
+
+def test_a_high_max_rate_holds_while_every_worker_reads(local):
+    # Blocks of the short events have too many lines to be taken whole.
+    for number, padding in enumerate(["", "x" * 50] * 2):
+        events = (
+            {"k": f"k{n % 7}"} | ({"pad": padding} if padding else {}) for n in range(100_000)
+        )
+        local.files.write(f"in/{number}", lines(events))
+    steps = [step("counts", "in", update={"builtin": "count"})]
+    began = time.monotonic()
+    local.run(stream(sources=[folder(key="k", maxRate=100_000)], steps=steps, workers=3))
+    assert time.monotonic() - began >= 3
+    expected = Counter(f"k{n % 7}" for n in range(100_000))
+    assert checkpointed(local, "counts") == {key: 4 * count for key, count in expected.items()}

@@ -127,7 +127,10 @@ impl SourceSet {
             let (allowance, mut taken) = (limit.as_ref().map_or(u64::MAX, |limit| limit.allowance(now)), 0);
             // Even when others have filled the tick, a source gets a share, so that none starves.
             room = room.max(budget / 8);
-            let whole = all_map.then(|| whole_blocks(&self.plan.sources[index], pacer, clock));
+            let whole = all_map.then(|| WholeBlocks {
+                excess_lines: limit.as_deref().map_or(0, RateLimit::excess_lines),
+                ..whole_blocks(&self.plan.sources[index], pacer, clock)
+            });
             while room > 0 && taken < allowance {
                 let request =
                     ReadRequest { bytes: room, lines: allowance - taken, whole, checkpoint: number };
@@ -216,5 +219,9 @@ impl SourceSet {
 }
 
 fn whole_blocks(source: &SourcePlan, pacer: &Pacer, clock: i64) -> WholeBlocks {
-    WholeBlocks { bytes: pacer.block_bytes(), latest_time: source.parser.latest_allowed(clock) }
+    WholeBlocks {
+        bytes: pacer.block_bytes(),
+        latest_time: source.parser.latest_allowed(clock),
+        excess_lines: 0,
+    }
 }

@@ -150,6 +150,10 @@ impl RateLimit {
     const BURST: Duration = Duration::from_millis(250);
     /// Waiting for this much allowance keeps ticks from shrinking to one event each.
     const STEP: Duration = Duration::from_millis(10);
+    /// A block is taken whole if it goes no further than this beyond the allowance.
+    const EXCESS: Duration = Duration::from_millis(100);
+    /// At a lower rate most blocks would have to be cut, which takes their text, and reading is little work.
+    pub const LEAST_FOR_WHOLE_BLOCKS: u32 = 100_000;
 
     pub fn new(per_second: u32) -> Self {
         Self { per_second: per_second.into(), spent_until: Duration::ZERO }
@@ -164,7 +168,11 @@ impl RateLimit {
         if now < self.ready_at() { 0 } else { (saved.as_secs_f64() * self.per_second).ceil() as u64 }
     }
 
-    /// A post is taken whole, so this may go beyond the allowance. The excess is then waited out.
+    pub fn excess_lines(&self) -> u64 {
+        (Self::EXCESS.as_secs_f64() * self.per_second) as u64
+    }
+
+    /// A post or a block is taken whole, so this may go beyond the allowance. The excess is then waited out.
     pub fn spend(&mut self, events: u64, now: Duration) {
         let from = self.spent_until.max(now.saturating_sub(Self::BURST));
         self.spent_until = from + Duration::from_secs_f64(events as f64 / self.per_second);

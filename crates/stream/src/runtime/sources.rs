@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use crate::exchange::{Exchange, SourceServers};
 use crate::messages::{Call, Frame, RpcReply};
 use crate::plan::{Plan, millis};
+use crate::progress::RateLimit;
 
 pub struct SourceEnvironment<'a> {
     pub plan: &'a Arc<Plan>,
@@ -49,9 +50,11 @@ impl SourceEnvironment<'_> {
     }
 }
 
-/// Absent if the leader is to read the source alone. A rate is kept line by line, which takes the text.
+/// Absent if the leader is to read the source alone.
 pub fn source_peers(plan: &Plan, exchange: &Arc<Exchange>, source: usize) -> Option<Arc<dyn Peers>> {
-    let is_shared = exchange.members.all().len() > 1 && plan.spec.sources[source].max_rate.is_none();
+    let is_slow =
+        plan.spec.sources[source].max_rate.is_some_and(|rate| rate < RateLimit::LEAST_FOR_WHOLE_BLOCKS);
+    let is_shared = exchange.members.all().len() > 1 && !is_slow;
     is_shared.then(|| Arc::new(SourcePeers::new(exchange, source)) as _)
 }
 
