@@ -102,9 +102,11 @@ async fn history(
 }
 
 /// The operator's history has no gaps, but it starts again when the leader changes.
-fn longer(of_operator: Option<Value>, own: Value) -> Value {
+pub(crate) fn longer(of_operator: Option<Value>, own: Value) -> Value {
     let length = |history: &Value| history["watchedFor"].as_i64().unwrap_or_default();
-    of_operator.filter(|theirs| length(theirs).saturating_add(SAME_LENGTH) >= length(&own)).unwrap_or(own)
+    // One that began late may lack attempts, by however little it is the shorter.
+    let slack = |history: &Value| if history["beganLate"] == true { 0 } else { SAME_LENGTH };
+    of_operator.filter(|theirs| length(theirs).saturating_add(slack(theirs)) >= length(&own)).unwrap_or(own)
 }
 
 async fn details(

@@ -4,6 +4,7 @@ use slatemill_crds::{MapReduceJob, StreamJob};
 use crate::JobCache;
 use crate::cache::FINISHED_HISTORIES;
 use crate::clock::Millis;
+use crate::routes::longer;
 use crate::series::SAMPLES;
 use crate::timeline::SPANS;
 
@@ -122,6 +123,16 @@ fn a_stream_keeps_its_latest_changes_and_none_while_idle() {
     let samples = &cache.history("u", 0).unwrap()["samples"];
     assert_eq!(samples.as_array().unwrap().len(), SAMPLES);
     assert_eq!(samples[SAMPLES - 1]["time"], 1_000_000);
+}
+
+#[test]
+fn a_leader_that_took_over_just_after_the_start_does_not_replace_a_longer_history() {
+    let history = |length: Millis, is_late: bool| json!({"watchedFor": length, "beganLate": is_late});
+    for own in [history(5000, false), history(5000, true)] {
+        assert_eq!(longer(Some(history(4900, true)), own.clone()), own);
+        assert_eq!(longer(Some(history(4900, false)), own.clone()), history(4900, false));
+    }
+    assert_eq!(longer(Some(history(9000, true)), history(5000, true)), history(9000, true));
 }
 
 #[test]
