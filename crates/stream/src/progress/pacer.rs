@@ -150,8 +150,9 @@ impl RateLimit {
     const BURST: Duration = Duration::from_millis(250);
     /// Waiting for this much allowance keeps ticks from shrinking to one event each.
     const STEP: Duration = Duration::from_millis(10);
-    /// A block is taken whole if it goes no further than this beyond the allowance.
-    const EXCESS: Duration = Duration::from_millis(100);
+    /// At a high rate the wait is this long, so that ticks are large enough to take blocks whole. The last block may
+    /// go as far again beyond the allowance.
+    const BLOCK_STEP: Duration = Duration::from_millis(100);
     /// At a lower rate most blocks would have to be cut, which takes their text, and reading is little work.
     pub const LEAST_FOR_WHOLE_BLOCKS: u32 = 100_000;
 
@@ -160,7 +161,8 @@ impl RateLimit {
     }
 
     pub fn ready_at(&self) -> Duration {
-        self.spent_until + Self::STEP
+        let is_high = self.per_second >= Self::LEAST_FOR_WHOLE_BLOCKS.into();
+        self.spent_until + if is_high { Self::BLOCK_STEP } else { Self::STEP }
     }
 
     pub fn allowance(&self, now: Duration) -> u64 {
@@ -169,7 +171,7 @@ impl RateLimit {
     }
 
     pub fn excess_lines(&self) -> u64 {
-        (Self::EXCESS.as_secs_f64() * self.per_second) as u64
+        (Self::BLOCK_STEP.as_secs_f64() * self.per_second) as u64
     }
 
     /// A post or a block is taken whole, so this may go beyond the allowance. The excess is then waited out.

@@ -200,7 +200,7 @@ fn a_trickle_stretches_the_interval_until_more_comes() {
 
 #[test]
 fn a_rate_limit_holds_over_time_and_saves_little_while_idle() {
-    for rate in [1, 7, 50_000] {
+    for rate in [1, 7, 50_000, 500_000] {
         let (mut limit, mut taken) = (RateLimit::new(rate), 0);
         for now in (60_000..70_000).step_by(3).map(ms) {
             let allowance = limit.allowance(now);
