@@ -153,16 +153,18 @@ impl RateLimit {
     /// At a high rate the wait is this long, so that ticks are large enough to take blocks whole. The last block may
     /// go as far again beyond the allowance.
     const BLOCK_STEP: Duration = Duration::from_millis(100);
-    /// At a lower rate most blocks would have to be cut, which takes their text, and reading is little work.
-    pub const LEAST_FOR_WHOLE_BLOCKS: u32 = 100_000;
 
     pub fn new(per_second: u32) -> Self {
         Self { per_second: per_second.into(), spent_until: Duration::ZERO }
     }
 
+    /// At a lower rate most blocks would have to be cut, which takes their text, and reading is little work.
+    pub fn is_high(&self) -> bool {
+        self.per_second >= 100_000.0
+    }
+
     pub fn ready_at(&self) -> Duration {
-        let is_high = self.per_second >= Self::LEAST_FOR_WHOLE_BLOCKS.into();
-        self.spent_until + if is_high { Self::BLOCK_STEP } else { Self::STEP }
+        self.spent_until + if self.is_high() { Self::BLOCK_STEP } else { Self::STEP }
     }
 
     pub fn allowance(&self, now: Duration) -> u64 {

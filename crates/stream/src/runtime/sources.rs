@@ -52,9 +52,8 @@ impl SourceEnvironment<'_> {
 
 /// Absent if the leader is to read the source alone.
 pub fn source_peers(plan: &Plan, exchange: &Arc<Exchange>, source: usize) -> Option<Arc<dyn Peers>> {
-    let is_slow =
-        plan.spec.sources[source].max_rate.is_some_and(|rate| rate < RateLimit::LEAST_FOR_WHOLE_BLOCKS);
-    let is_shared = exchange.members.all().len() > 1 && !is_slow;
+    let limit = plan.spec.sources[source].max_rate.map(RateLimit::new);
+    let is_shared = exchange.members.all().len() > 1 && limit.is_none_or(|limit| limit.is_high());
     is_shared.then(|| Arc::new(SourcePeers::new(exchange, source)) as _)
 }
 
