@@ -1152,7 +1152,7 @@ spec:
                       nullable: true
                       type: integer
                     reuse:
-                      description: "With false, its tasks and those after them always run, whatever the job's `reuse` has. It is for a function that\nreads the clock, a service or random numbers."
+                      description: "With false, its tasks and those after them always run, whatever the job's `reuse` has, or a failed job has kept. It\nis for a function that reads the clock, a service or random numbers."
                       nullable: true
                       type: boolean
                     shuffle:
@@ -1535,6 +1535,11 @@ spec:
                 description: "A digest of the names and versions of the files that the plan listed. By it, a job file that is run again knows\nwhether the input has changed."
                 nullable: true
                 type: string
+              keptTasks:
+                description: How many finished tasks a failed job has kept for a mended one. They are deleted with the job.
+                format: uint32
+                minimum: 0.0
+                type: integer
               leases:
                 description: The attempts that workers hold now.
                 items:

@@ -1192,7 +1192,7 @@ spec:
                               nullable: true
                               type: integer
                             reuse:
-                              description: "With false, its tasks and those after them always run, whatever the job's `reuse` has. It is for a function that\nreads the clock, a service or random numbers."
+                              description: "With false, its tasks and those after them always run, whatever the job's `reuse` has, or a failed job has kept. It\nis for a function that reads the clock, a service or random numbers."
                               nullable: true
                               type: boolean
                             shuffle:

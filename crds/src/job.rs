@@ -16,6 +16,10 @@ pub const LEAST_STATUS_PACE: Duration = Duration::from_millis(200);
 pub const LOCAL_CODE_ANNOTATION: &str = "slatemill.dev/local-code";
 /// Under `run --sample`: how many records of each input a job reads.
 pub const SAMPLE_ANNOTATION: &str = "slatemill.dev/sample";
+/// The UID of the failed job that a batch job takes the place of. What that one kept is now this one's, to use and to delete.
+pub const MENDS_ANNOTATION: &str = "slatemill.dev/mends";
+/// On a failed batch job: what it has kept outlasts its deletion, for the job that mends it.
+pub const HAND_OVER_ANNOTATION: &str = "slatemill.dev/hand-over";
 /// How many bytes a second a job's `files` may add to etcd, which keeps every revision for five to ten minutes.
 const FILE_BYTES_PER_SECOND: f64 = 131_072.0;
 

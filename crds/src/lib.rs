@@ -30,7 +30,9 @@ pub use code::{Code, CodeVersion};
 pub use column::{ColumnType, ColumnTypes};
 pub use counters::{Counters, MAX_COUNTER_NAME, MAX_COUNTERS, add_counters};
 pub use function::{Form, Function};
-pub use job::{Job, LEAST_STATUS_PACE, LOCAL_CODE_ANNOTATION, SAMPLE_ANNOTATION};
+pub use job::{
+    HAND_OVER_ANNOTATION, Job, LEAST_STATUS_PACE, LOCAL_CODE_ANNOTATION, MENDS_ANNOTATION, SAMPLE_ANNOTATION,
+};
 pub use predicate::{Comparison, Operand, Predicate};
 pub use problem::Problem;
 pub use schedule::ScheduledMapReduceJob;

@@ -126,7 +126,7 @@ impl<K: ClusterKind> Controller<K> {
 
         // The finalizer is there only while there may be something to clean, so a finished job needs no operator to go.
         let is_deleted = self.job.meta().deletion_timestamp.is_some();
-        let holds = !demand.is_done || (!is_deleted && K::cleans_on_delete(&self.job));
+        let holds = !demand.is_done || (!is_deleted && K::cleans_on_delete(&snapshot.status));
         if holds && !is_deleted {
             self.context.set_finalizer(&self.job, CLEAN_UP, true).await?;
         }
@@ -142,13 +142,13 @@ impl<K: ClusterKind> Controller<K> {
             waiting,
         });
         self.services.reconcile(&self.context, &self.events, &self.job, &K::needs(&self.job)).await?;
-        if holds {
-            return Ok(pods.is_provisional.then_some(SOON));
+        if !holds {
+            self.context.set_finalizer(&self.job, CLEAN_UP, false).await?;
         }
-        self.context.set_finalizer(&self.job, CLEAN_UP, false).await?;
 
-        let Some(expiry) = finished.zip(K::ttl(&self.job)).map(|(finished, ttl)| finished.0 + ttl) else {
-            return Ok(None);
+        let expiry = finished.zip(K::ttl(&self.job)).map(|(finished, ttl)| finished.0 + ttl);
+        let Some(expiry) = expiry.filter(|_| demand.is_done) else {
+            return Ok((holds && pods.is_provisional).then_some(SOON));
         };
         if now < expiry {
             return Ok(Some(expiry.duration_since(now).unsigned_abs().min(Duration::from_secs(3600))));

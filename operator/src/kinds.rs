@@ -16,9 +16,7 @@ pub trait ClusterKind: Coordinator {
     }
 
     /// Whether a job that has finished still has something to clean up when it is deleted.
-    fn cleans_on_delete(_job: &Self::Job) -> bool {
-        false
-    }
+    fn cleans_on_delete(status: &StatusOf<Self>) -> bool;
 
     fn needs(_job: &Self::Job) -> PodNeeds {
         PodNeeds::default()
@@ -54,6 +52,10 @@ impl ClusterKind for BatchCoordinator {
         job.spec.ttl_seconds_after_finished.map(|seconds| Duration::from_secs(seconds.into()))
     }
 
+    fn cleans_on_delete(status: &MapReduceJobStatus) -> bool {
+        status.kept_tasks > 0
+    }
+
     fn has_leases(status: &MapReduceJobStatus) -> bool {
         !status.leases.is_empty()
     }
@@ -65,7 +67,7 @@ impl ClusterKind for BatchCoordinator {
 
 impl ClusterKind for StreamCoordinator {
     /// A stream owns its `state.path` until it is deleted.
-    fn cleans_on_delete(_job: &StreamJob) -> bool {
+    fn cleans_on_delete(_status: &StreamJobStatus) -> bool {
         true
     }
 

@@ -22,7 +22,7 @@ use crate::stages::plan::Planner;
 use crate::stages::reuse::{Cache, LazyIdentity, run_or_reuse};
 use crate::stages::sources::Sources;
 use crate::stages::tables::TableCache;
-use crate::stages::{check, clean, map, merge, publish, reduce};
+use crate::stages::{check, clean, map, mend, merge, publish, reduce};
 use crate::task::work_folder::WorkFolder;
 use crate::task::{AttemptHandle, FunctionFactory, Result, TaskContext, TaskError};
 
@@ -45,6 +45,7 @@ pub struct Executor {
     tables: TableCache,
     identity: LazyIdentity,
     sample: Option<u64>,
+    mends: Option<String>,
     /// The bytes that one attempt may hold.
     attempt_memory: usize,
     map_buffers: MapBuffers,
@@ -68,6 +69,7 @@ impl Executor {
                 .annotations
                 .as_ref()
                 .and_then(|all| all.get(SAMPLE_ANNOTATION)?.parse().ok()),
+            mends: job.mends().map(String::from),
             owner: Owner::of(job, &settings.work),
             spec: job.spec.clone(),
             settings: settings.clone(),
@@ -134,6 +136,7 @@ impl Executor {
             memory: self.attempt_memory,
             recorder: None,
             sample: self.sample,
+            mends: self.mends.as_deref(),
         })
     }
 
@@ -151,26 +154,23 @@ impl Executor {
         }
         match stage {
             Stage::Plan => return self.planner(task).run(),
-            Stage::Publish => {
-                return publish::run(task, &self.owner, &*self.plan(task, grant.plan)?)
-                    .map(|()| AttemptOutput::default());
-            }
-            Stage::Clean => return clean::run(task, &self.owner).map(|()| AttemptOutput::default()),
-            Stage::Map(_) | Stage::Merge(_) | Stage::Reduce(_) => clean::free_unneeded(task)?,
+            Stage::Clean => return clean::run(task, &self.owner),
+            _ => {}
         }
         let (plan, job) = (&*self.plan(task, grant.plan)?, &self.owner.uid[..]);
-        let work = WorkFolder { spreads_runs: plan.spreads_runs, ..task.work.clone() };
-        let task = &TaskContext { work, ..task.clone() };
+        let task = &TaskContext { work: plan.laid_out(&task.work), ..task.clone() };
+        if stage == Stage::Publish {
+            return publish::run(task, &self.owner, plan).map(|()| AttemptOutput::default());
+        }
+        clean::free_unneeded(task)?;
         self.code.install(task, &FunctionFactory::new(&self.functions, task, job, Vec::new()), &plan.code)?;
         let sources = Sources { task, plan, runs: &self.runs };
+        let identity = self.identity.get(task, &self.functions, &plan.code)?;
         let mut output = match Cache::of(task)? {
-            Some(cache) => {
-                let identity = self.identity.get(task, &self.functions, &plan.code)?;
-                run_or_reuse(sources, (&cache, identity, job), |task| {
-                    self.run_functions(Sources { task, ..sources })
-                })?
-            }
-            None => self.run_functions(sources)?,
+            Some(cache) => run_or_reuse(sources, (&cache, identity, job), |task| {
+                self.run_functions(Sources { task, ..sources })
+            })?,
+            None => mend::run_and_note(sources, identity, || self.run_functions(sources))?,
         };
         let mut timings = handle.timings();
         let input = if let Stage::Map(_) = stage { sources.describe_share() } else { String::new() };

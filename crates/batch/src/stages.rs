@@ -7,6 +7,7 @@ pub(crate) mod code;
 pub(crate) mod input_version;
 pub(crate) mod job_plan;
 pub(crate) mod map;
+pub(crate) mod mend;
 pub(crate) mod merge;
 pub(crate) mod plan;
 pub(crate) mod publish;

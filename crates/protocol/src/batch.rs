@@ -86,8 +86,10 @@ pub struct AttemptOutput {
     /// The key of `timings.largest_keys`, quoted. It stays with the worker.
     #[serde(skip)]
     pub largest_key: Private,
-    /// From a plan task: the tasks whose results it has found in the cache. They count as won by their first attempt.
-    pub reused: Vec<(Stage, TaskSet)>,
+    /// From a plan task: the tasks that take the results of an earlier job.
+    pub reused: Vec<ReusedTasks>,
+    /// From a clean task: how many tasks' results it has kept.
+    pub kept: u32,
     /// From a plan task: how many tasks follow.
     pub shape: Option<TaskCounts>,
     /// From a plan task: a digest of the input that it listed.
@@ -95,6 +97,15 @@ pub struct AttemptOutput {
     /// Earlier winners whose output is missing or damaged. When there are any, this attempt did not do its work: it
     /// does not commit, and is tried again after those tasks have been.
     pub lost: Vec<AttemptId>,
+}
+
+/// The tasks of a stage that need no lease. They count as won by their first attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReusedTasks {
+    pub stage: Stage,
+    pub tasks: TaskSet,
+    /// Those of them that have a list of files to publish.
+    pub with_files: TaskSet,
 }
 
 /// How many tasks a job has.
@@ -134,6 +145,8 @@ pub struct Grant {
     pub with_files: Vec<AttemptId>,
     /// Stages whose output nothing needs any more, for it to delete.
     pub free: Vec<Stage>,
+    /// For the clean task of a failed job: the tasks whose results it keeps for a mended one. Their winners are in `upstream`.
+    pub keep: Option<Vec<(Stage, TaskSet)>>,
     /// How long it may go without reading, writing or reporting anything.
     pub timeout: Duration,
     /// Whether the task has committed before, so that what the cache has for it is not to be trusted.
@@ -142,7 +155,7 @@ pub struct Grant {
     pub image: Option<String>,
 }
 
-/// A stage whose tasks have all committed.
+/// A stage whose tasks have committed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Committed {
     pub stage: Stage,
@@ -153,8 +166,8 @@ pub struct Committed {
 impl Grant {
     /// For an attempt that reads no other's output.
     pub fn new(id: AttemptId, timeout: Duration) -> Self {
-        let (round, upstream, with_files, free, is_remake, image) = Default::default();
-        Self { id, plan: Attempt::FIRST, round, upstream, with_files, free, timeout, is_remake, image }
+        let (round, upstream, with_files, free, keep, is_remake, image) = Default::default();
+        Self { id, plan: Attempt::FIRST, round, upstream, with_files, free, keep, timeout, is_remake, image }
     }
 
     /// The attempts that won the tasks of an upstream stage, in task order.

@@ -111,6 +111,22 @@ impl FolderBackend {
         write().inspect_err(|_| drop(self.discard(&upload)))
     }
 
+    /// Moves a staged file to `shelf`, or `back` from there. One that is gone, or on another disk, is left alone.
+    pub fn shelve(self, upload: &Upload, shelf: &Path, back: bool) -> Result<()> {
+        let staged = staged_path(upload)?;
+        let (from, to) = if back { (shelf, &*staged) } else { (&*staged, shelf) };
+        let moved = || match present(fs::metadata(from))? {
+            Some(_) => {
+                self.create_folder(folder_of(to)).and_then(|()| present(fs::rename(from, to)).map(drop))
+            }
+            None => Ok(()),
+        };
+        match moved() {
+            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => Ok(()),
+            moved => moved.map_err(|error| Error::from_io(&upload.location, error)),
+        }
+    }
+
     pub fn discard(self, upload: &Upload) -> Result<()> {
         remove(&staged_path(upload)?)
     }

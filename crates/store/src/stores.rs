@@ -211,6 +211,22 @@ impl Stores {
         self.backend(&upload.location).abort(upload).await
     }
 
+    /// On a disk an upload is a hidden file beside its object. This moves it to `shelf`, if that is on the same disk.
+    pub async fn shelve(&self, upload: &Upload, shelf: &Location) -> Result<()> {
+        self.move_staged(upload, shelf, false).await
+    }
+
+    /// Undoes [`shelve`](Self::shelve), so that the upload can be completed.
+    pub async fn unshelve(&self, upload: &Upload, shelf: &Location) -> Result<()> {
+        self.move_staged(upload, shelf, true).await
+    }
+
+    async fn move_staged(&self, upload: &Upload, shelf: &Location, back: bool) -> Result<()> {
+        let Some(shelf) = upload.location.as_path().and(shelf.as_path()) else { return Ok(()) };
+        let (folder, upload, shelf) = (self.folder, upload.clone(), shelf.to_owned());
+        tokio::task::spawn_blocking(move || folder.shelve(&upload, &shelf, back)).await?
+    }
+
     /// Frees those of a record's uploads that were never completed. A record that is gone is no error.
     pub async fn abort_recorded(&self, record: &Location) -> Result<()> {
         let Some(json) = if_found(self.get(record).await)? else { return Ok(()) };

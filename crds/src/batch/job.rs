@@ -1,7 +1,21 @@
 //! A `MapReduceJob` as one of the two kinds of job.
 
+use kube::ResourceExt;
+
 use super::{MapReduceJob, MapReduceJobStatus, OnError, Pipeline};
-use crate::{CommonSpec, Duration, Function, Job, Problem};
+use crate::{CommonSpec, Duration, Function, HAND_OVER_ANNOTATION, Job, MENDS_ANNOTATION, Problem};
+
+impl MapReduceJob {
+    /// The UID in its [`MENDS_ANNOTATION`].
+    pub fn mends(&self) -> Option<&str> {
+        self.annotations().get(MENDS_ANNOTATION).map(String::as_str)
+    }
+
+    /// Whether it has the [`HAND_OVER_ANNOTATION`].
+    pub fn hands_over(&self) -> bool {
+        self.annotations().contains_key(HAND_OVER_ANNOTATION)
+    }
+}
 
 impl Job for MapReduceJob {
     type Status = MapReduceJobStatus;

@@ -35,6 +35,9 @@ pub struct MapReduceJobStatus {
     /// The tasks of each stage.
     #[serde(default)]
     pub tasks: Stages,
+    /// How many finished tasks a failed job has kept for a mended one. They are deleted with the job.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub kept_tasks: u32,
     /// The last few failed attempts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<FailedAttempt>,

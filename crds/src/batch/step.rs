@@ -37,8 +37,8 @@ pub struct StepSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 10_000))]
     pub reducers: Option<u32>,
-    /// With false, its tasks and those after them always run, whatever the job's `reuse` has. It is for a function that
-    /// reads the clock, a service or random numbers.
+    /// With false, its tasks and those after them always run, whatever the job's `reuse` has, or a failed job has kept. It
+    /// is for a function that reads the clock, a service or random numbers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reuse: Option<bool>,
 }

@@ -7,7 +7,7 @@ from textwrap import dedent
 
 import yaml
 
-from e2e.batch.jobs import batch, shell, word_counts, wordcount, write_texts
+from e2e.batch.jobs import ONE_SLOT, batch, shell, word_counts, wordcount, write_texts
 from e2e.cli.user import on_terminal
 from e2e.stream.jobs import START, by_key, folder, lines, read_sink, sink, step, stream
 from e2e.stream.runs import decoded
@@ -102,6 +102,36 @@ def test_a_failure_is_explained_after_its_pods_have_gone_and_its_logs_go_with_it
     cluster.kubectl("delete", "mrj/job")
     said = f"logs may be left under _slatemill/logs/{left}/"
     wait_for(lambda: said in cluster.kubectl("get", "events"), "the Event")
+
+
+def test_submit_hands_kept_work_over_and_a_deletion_frees_it(user, cluster):
+    def submit():
+        copy = {"input": {"paths": ["in/"], "splitSize": "6"}, "map": shell("grep -v bad")}
+        return user.call(
+            "submit", user.save(batch(**copy, workers=1, resources=ONE_SLOT, maxAttempts=1))
+        )
+
+    def kept():
+        found = cluster.kubectl("get", "mrj/job", "-o", "jsonpath={.status.keptTasks}")
+        return int(found or 0)
+
+    for number, word in enumerate(["old", "old", "bad"]):
+        cluster.files.write(f"in/{number}", f"{word} {number}\n")
+    assert submit().returncode == 1
+    assert wait_for(kept, "the failed job kept its work") == 2
+    cluster.kubectl(
+        "patch", "mrj/job", "--type=merge", "-p", '{"spec":{"ttlSecondsAfterFinished":0}}'
+    )
+    wait_for(lambda: not cluster.kubectl("get", "mrj", "-o", "name"), "the job's deletion")
+    assert cluster.files.names("_slatemill/jobs") == cluster.bucket.uploads("out/part-00000") == []
+
+    assert submit().returncode == 1
+    cluster.files.write("in/2", "new 2\n")
+    done = submit()
+    assert done.returncode == 0, done.stderr
+    assert cluster.files.lines("out") == [b"old 0", b"old 1", b"new 2"]
+    assert cluster.kubectl("get", "mrj/job", "-o", "jsonpath={.status.counters.tasksReused}") == "2"
+    assert cluster.files.names("_slatemill/jobs") == []
 
 
 NOTES = """

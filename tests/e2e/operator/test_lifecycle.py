@@ -68,7 +68,7 @@ def test_a_job_waits_for_those_it_comes_after_and_holds_back_their_ttl(cluster):
     assert_counted(cluster, texts, "counts")
 
 
-def test_a_job_past_its_deadline_fails_and_is_cleaned_up(cluster):
+def test_a_job_past_its_deadline_fails_and_keeps_its_maps_until_it_is_deleted(cluster):
     write_texts(cluster)
     job = cluster.start(probed_wordcount(cluster, before_reduce=HOLD))
     job.until(lambda: cluster.marks("ran.reduce"), "a reduce began")
@@ -76,6 +76,8 @@ def test_a_job_past_its_deadline_fails_and_is_cleaned_up(cluster):
     assert "activeDeadlineSeconds" in job.failed()
     assert job.condition("Failed")["reason"] == "DeadlineExceeded"
     wait_for(lambda: not job.pods(), "the pods' removal")
+    assert job.status()["keptTasks"] == job.status()["tasks"]["map"]["total"]
+    job.delete()
     assert cluster.files.names("_slatemill") == cluster.files.names("out") == []
 
 

@@ -171,7 +171,7 @@ class History:
         counters = self.site.run(self.job(name, cache, "out"))["counters"]
         names = [it for it in self.site.files.names("out") if not it.endswith("_SUCCESS")]
         files = {it: self.site.files.read(f"out/{it}") for it in names}
-        return (files, counters["rows"]), counters["tasksReused"]
+        return (files, counters["rows"]), counters.get("tasksReused", 0)
 
 
 CHANGES = [

@@ -15,6 +15,7 @@ use crate::io::checkpoint::CheckpointInput;
 use crate::io::output::EarlierOutput;
 use crate::shuffle::partition::Partitioner;
 use crate::task::record::TaskRecord;
+use crate::task::work_folder::{KeptAttempt, WorkFolder};
 
 const FORMAT_VERSION: u32 = 3;
 
@@ -30,9 +31,11 @@ pub(crate) struct Plan {
     /// The tasks whose results it has found in the cache, and that have nothing to publish.
     #[serde(default)]
     pub reused: BTreeMap<TaskId, Arc<TaskRecord>>,
-    /// As in a [`WorkFolder`](crate::task::work_folder::WorkFolder).
+    /// These two are as in a [`WorkFolder`].
     #[serde(default)]
     pub spreads_runs: bool,
+    #[serde(default)]
+    pub adopted: Arc<BTreeMap<TaskId, KeptAttempt>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,6 +88,11 @@ impl Plan {
             .map_err(|error| ErrorKind::Damaged.at(location, error))
     }
 
+    /// The job's `work` folder, as its tasks use it.
+    pub fn laid_out(&self, work: &WorkFolder) -> WorkFolder {
+        WorkFolder { path: work.path.clone(), spreads_runs: self.spreads_runs, adopted: self.adopted.clone() }
+    }
+
     pub fn counts(&self) -> TaskCounts {
         let reducers = self.steps.values().map(|step| step.reducers).collect();
         let merges = self.steps.iter().map(|(number, step)| (*number, step.merges.len() as u32));
@@ -92,9 +100,18 @@ impl Plan {
         TaskCounts { splits: self.inputs.iter().map(PlannedInput::splits).collect(), reducers, merges }
     }
 
+    /// Whether a step's stage is one that the step needs.
+    pub fn has(&self, stage: Stage) -> bool {
+        match stage {
+            Stage::Merge(step) => !self.steps[&step.number].merges.is_empty(),
+            Stage::Reduce(step) => self.steps[&step.number].reducers > 0,
+            _ => true,
+        }
+    }
+
     /// The stage whose runs a step's reducers read.
     pub fn shuffled_by(&self, step: StepId) -> Stage {
-        if self.steps[&step.number].merges.is_empty() { Stage::Map(step) } else { Stage::Merge(step) }
+        if self.has(Stage::Merge(step)) { Stage::Merge(step) } else { Stage::Map(step) }
     }
 
     pub fn reused_records(&self) -> impl Iterator<Item = (AttemptId, Arc<TaskRecord>)> {

@@ -15,7 +15,7 @@ use super::reuse::{Cache, Identity, LazyIdentity, Survey, explain, name_of_check
 use super::sizing::{self, ShuffleSize};
 use super::sources::Sources;
 use super::tables::TableCache;
-use super::{input_version, map};
+use super::{input_version, map, mend};
 use crate::io::checkpoint::CheckpointInput;
 use crate::io::map_input::MapInput;
 use crate::io::output::{EarlierOutput, refuse_overlap};
@@ -47,6 +47,9 @@ impl Planner<'_> {
             let survey = Survey::take(task, &plan, cache, identity, true)?;
             survey.remember(task, cache)?;
             (plan.reused, reused) = survey.settled(&metrics);
+        } else if let Some(failed) = task.mends {
+            let identity = self.identity.get(task, self.functions, &plan.code)?;
+            (plan.adopted, reused) = mend::adopt(task, (&plan, identity), failed, &metrics)?;
         }
         task.wait(plan.save(task.stores, &task.work.plan(task.id.attempt)?))?;
         let (shape, input_version) = (Some(plan.counts()), Some(input_version));

@@ -21,7 +21,7 @@ use super::job_plan::{Plan, PlannedOutput};
 use crate::io::files::FileList;
 use crate::io::output::{SUCCESS, SuccessMarker, is_any_part, is_in_partition, is_part};
 use crate::io::winners::{REQUESTS_AT_ONCE, ask_each};
-use crate::task::work_folder::{load, load_upload};
+use crate::task::work_folder::{load, load_if_intact};
 use crate::task::{Result, TaskContext, TaskError};
 
 /// How long a job waits for others to publish their partitions. Two that each hold an output of the other's end so.
@@ -103,6 +103,13 @@ fn publishers<'a>(task: &'a TaskContext<'a>, owner: &'a Owner, plan: &'a Plan) -
             }
             publishers[output].writers.push(*writer);
             publishers[output].uploads.push(upload);
+        }
+    }
+    for Publisher { writers, uploads, .. } in &publishers {
+        for (writer, upload) in
+            writers.iter().zip(uploads).filter(|(writer, _)| work.kept(**writer).is_some())
+        {
+            task.wait(stores.unshelve(upload, &work.shelf(*writer, upload)?))?;
         }
     }
     Ok(publishers)
@@ -275,11 +282,17 @@ impl Publisher<'_> {
         let stores = self.task.stores;
         let published = async |record: &Location| {
             self.task.handle.note_activity();
-            let Some(upload) = load_upload(stores, record).await? else { return Ok::<_, TaskError>(None) };
+            let Some(upload) = load_if_intact::<Upload>(stores, record).await? else {
+                return Ok::<_, TaskError>(None);
+            };
             let path = upload.location.relative_to(&self.plan.output).map(str::to_owned);
             Ok(if path.is_some() && stores.is_completed(&upload).await? { path } else { None })
         };
-        let records = stores.list(&self.task.work.uploads()?).await?;
+        let work = &self.task.work;
+        let mut records = stores.list(&work.uploads()?).await?;
+        for job in HashSet::<_>::from_iter(work.adopted.values().map(|kept| &kept.job)) {
+            records.extend(stores.list(&work.of_job(job)?.uploads()?).await?);
+        }
         let own = stream::iter(&records).map(|record| published(&record.location)).buffered(REQUESTS_AT_ONCE);
         let own: HashSet<_> = own.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
         paths.retain(|path| !own.contains(path));

@@ -35,6 +35,8 @@ pub(crate) struct TaskContext<'a> {
     pub recorder: Option<&'a Recorder>,
     /// Under `run --sample`, how many records of an input are read.
     pub sample: Option<u64>,
+    /// The UID of the failed job whose kept work this one was handed.
+    pub mends: Option<&'a str>,
 }
 
 impl TaskContext<'_> {

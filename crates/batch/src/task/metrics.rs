@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use slatemill_crds::batch::LargeKey;
 use slatemill_protocol::Private;
-use slatemill_protocol::batch::AttemptOutput;
+use slatemill_protocol::batch::{AttemptOutput, BYTES_REUSED, TASKS_REUSED};
 use slatemill_sdk::Counters;
 
 use super::key_sampler::KeySampler;
@@ -35,6 +35,19 @@ impl TaskMetrics {
         let kept = &mut self.output.borrow_mut().warnings;
         kept.extend(warnings);
         kept.truncate(MOST_WARNINGS);
+    }
+
+    /// Counts what a task of an earlier job did, and that `input_bytes` need not be read for it.
+    pub fn count_reused(
+        &self,
+        counters: &slatemill_protocol::Counters,
+        warnings: &[String],
+        input_bytes: u64,
+    ) {
+        counters.iter().for_each(|(name, count)| self.add(name, *count));
+        self.add_from_function(&Counters::default(), warnings.to_vec());
+        self.count(TASKS_REUSED, 1);
+        self.count(BYTES_REUSED, input_bytes);
     }
 
     pub fn take_output(&self) -> AttemptOutput {

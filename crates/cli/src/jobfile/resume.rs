@@ -1,7 +1,7 @@
 //! Which of a file's jobs an earlier run has already done.
 
 use serde_json::json;
-use slatemill_crds::{AnyJob, MapReduceJob, MapReduceJobSpec};
+use slatemill_crds::{AnyJob, MapReduceJob, MapReduceJobSpec, Phase};
 
 /// A field that cannot be edited, in which two jobs differ.
 pub fn fixed_difference(one: &MapReduceJob, other: &MapReduceJob) -> Option<&'static str> {
@@ -16,6 +16,20 @@ pub fn fixed_difference(one: &MapReduceJob, other: &MapReduceJob) -> Option<&'st
 /// Whether two jobs agree on all that decides the result, given one data root.
 pub fn has_same_result(one: &MapReduceJob, other: &MapReduceJob) -> bool {
     fixed_difference(one, other).is_none() && one.spec.common.env == other.spec.common.env
+}
+
+/// Whether `job`, which is to start afresh only for its own sake, can take over what the `earlier` one of its name has kept.
+pub fn can_mend(earlier: &MapReduceJob, job: &MapReduceJob) -> bool {
+    let keeps = earlier.status.as_ref().is_some_and(|status| {
+        status.common.phase == Phase::Failed && (status.kept_tasks > 0 || !status.tasks.clean.is_complete())
+    });
+    let store = |job: &MapReduceJob| {
+        job.spec.common.storage.clone().map(|it| (it.endpoint, it.bucket)).unwrap_or_default()
+    };
+    keeps
+        && (earlier.metadata.deletion_timestamp.is_none() || earlier.hands_over())
+        && [earlier, job].iter().all(|job| job.spec.reuse.is_none())
+        && store(earlier) == store(job)
 }
 
 /// Which batch jobs must not go on from an earlier run, given which are `done`: all, if the file ran to its end, and

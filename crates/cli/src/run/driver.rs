@@ -13,7 +13,9 @@ use slatemill_coordinator::{
     ATTEMPT_FAILED, BAD_INPUT, COMPLETED, Cause, DEADLINE_EXCEEDED, Environment, INVALID_SPEC, STORE_REFUSED,
     StatusOf, TASK_FAILED, WORKER_CRASHED, WORKER_INCOMPATIBLE, waiting_for,
 };
-use slatemill_crds::{CommonStatus, ConditionType, Job, Phase, SAMPLE_ANNOTATION};
+use slatemill_crds::{
+    CommonStatus, ConditionType, HAND_OVER_ANNOTATION, Job, MENDS_ANNOTATION, Phase, SAMPLE_ANNOTATION,
+};
 use slatemill_dashboard::JobCache;
 use slatemill_protocol::Launch;
 use slatemill_store::Location;
@@ -57,9 +59,15 @@ pub(super) async fn run<K: LocalKind>(
     listen: Option<SocketAddr>,
 ) -> Result<(), Error> {
     let driver = Driver { run, folder, progress: Progress::new(&run.bars, job.name_any(), K::ENDS), listen };
-    let earlier = driver.folder.job::<K::Job>()?;
-    let resumed = earlier.as_ref().filter(|_| !afresh);
-    job.set_status(resumed.and_then(|earlier| K::inherit(earlier, &job, &run.root)));
+    let mut earlier = driver.folder.job::<K::Job>()?;
+    // It is left from a run that was stopped between one job and the next.
+    earlier.as_mut().and_then(|earlier| earlier.annotations_mut().remove(HAND_OVER_ANNOTATION));
+    job.set_status(None);
+    if let Some(earlier) = earlier.as_mut().filter(|_| !afresh) {
+        let status = K::inherit(earlier, &job, &run.root);
+        K::take_over(earlier, &mut job, status.is_some());
+        job.set_status(status);
+    }
     let seen = earlier.as_ref().and_then(|earlier| earlier.status()?.as_ref().observed_generation);
     job.meta_mut().generation = Some(seen.unwrap_or_default() + 1);
     match (earlier, job.status().map(|status| status.as_ref().phase)) {
@@ -71,8 +79,10 @@ pub(super) async fn run<K: LocalKind>(
         }
         (earlier, _) => {
             // Another job takes its name, so the earlier one is deleted, and cleans up as it would on a cluster.
-            let has_left_files =
-                |job: &K::Job| job.uid().is_some_and(|uid| driver.folder.work(&uid).exists());
+            let has_left_files = |job: &K::Job| {
+                let mut uids = job.uid().into_iter().chain(job.annotations().get(MENDS_ANNOTATION).cloned());
+                uids.any(|uid| driver.folder.work(&uid).exists())
+            };
             if let Some(mut earlier) = earlier.filter(has_left_files) {
                 earlier.meta_mut().deletion_timestamp = Some(Timestamp::now().into());
                 driver.drive::<K>(earlier).await?;

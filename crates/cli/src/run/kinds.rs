@@ -1,8 +1,12 @@
 //! The little in which the two kinds of job differ for a local run.
 
+use kube::ResourceExt;
 use slatemill_coordinator::stream::StreamCoordinator;
 use slatemill_coordinator::{BatchCoordinator, Coordinator, StatusOf};
-use slatemill_crds::{AnyJob, CommonSpec, Job, MapReduceJob, MapReduceJobStatus, Phase, StreamJob};
+use slatemill_crds::{
+    AnyJob, CommonSpec, HAND_OVER_ANNOTATION, Job, MENDS_ANNOTATION, MapReduceJob, MapReduceJobStatus, Phase,
+    StreamJob,
+};
 use slatemill_store::Location;
 
 use super::environment;
@@ -15,6 +19,9 @@ pub trait LocalKind: Coordinator {
     /// The status to go on from, if `job` continues the `earlier` one of its name.
     fn inherit(earlier: &Self::Job, job: &Self::Job, root: &Location) -> Option<StatusOf<Self>>;
 
+    /// Has `job` take over what the `earlier` one has kept or was handed, if it can. It `resumes` that one, or else replaces it.
+    fn take_over(_earlier: &mut Self::Job, _job: &mut Self::Job, _resumes: bool) {}
+
     /// How many tasks are done, and how many there are.
     fn tasks(_status: &StatusOf<Self>) -> Option<(u32, u32)> {
         None
@@ -23,7 +30,9 @@ pub trait LocalKind: Coordinator {
 
 /// Whether two jobs agree on all that decides the result, their data root included.
 pub fn has_same_result(one: &MapReduceJob, other: &MapReduceJob) -> bool {
-    one.metadata.annotations == other.metadata.annotations && resume::has_same_result(one, other)
+    let [notes, others] =
+        [one, other].map(|job| job.annotations().iter().filter(|(name, _)| *name != MENDS_ANNOTATION));
+    notes.eq(others) && resume::has_same_result(one, other)
 }
 
 impl LocalKind for BatchCoordinator {
@@ -34,6 +43,18 @@ impl LocalKind for BatchCoordinator {
         // The deadline does not count the time for which nothing ran.
         status.common.start_time.take_if(|_| status.common.completion_time.is_none());
         (earlier.metadata.deletion_timestamp.is_none() && has_same_result(earlier, job)).then_some(status)
+    }
+
+    fn take_over(earlier: &mut MapReduceJob, job: &mut MapReduceJob, resumes: bool) {
+        let failed = if resumes {
+            earlier.mends().map(String::from)
+        } else if resume::can_mend(earlier, job) {
+            earlier.annotations_mut().insert(HAND_OVER_ANNOTATION.into(), "true".into());
+            earlier.uid()
+        } else {
+            None
+        };
+        job.annotations_mut().extend(failed.map(|uid| (MENDS_ANNOTATION.into(), uid)));
     }
 
     fn tasks(status: &MapReduceJobStatus) -> Option<(u32, u32)> {

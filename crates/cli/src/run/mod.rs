@@ -93,7 +93,10 @@ async fn run_jobs(jobs: Vec<AnyJob>, options: &RunOptions, root: Location, home:
     let phases = prepare::prerequisites(&jobs, home)?;
     let folders: Vec<_> =
         jobs.iter().map(|job| RunFolder::lock(home, &job.name())).collect::<Result<_, _>>()?;
-    let afresh = rerun::afresh(&jobs, &folders, &root).await?;
+    let afresh = match options.replace {
+        true => jobs.iter().map(|job| matches!(job, AnyJob::Batch(_))).collect(),
+        false => rerun::afresh(&jobs, &folders, &root).await?,
+    };
     let cache = JobCache::default();
     let proxy = Proxy::open(&jobs, options.listen, &cache, home).await?;
 

@@ -37,6 +37,9 @@ pub struct RunOptions {
     /// The date for which to run a schedule's job [default: that of its last due time]
     #[arg(long, value_name = "DATE")]
     pub date: Option<jiff::civil::Date>,
+    /// Start MapReduceJobs afresh, and keep nothing of an earlier run.
+    #[arg(long)]
+    pub replace: bool,
     /// Run nothing, and say which tasks would run, which would be reused, and why.
     #[arg(long, conflicts_with_all = ["sample", "output", "listen"])]
     pub explain: bool,

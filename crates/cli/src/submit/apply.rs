@@ -6,6 +6,7 @@ use kube::discovery::{Scope, pinned_kind};
 use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use slatemill_crds::MENDS_ANNOTATION;
 
 use crate::cluster::{Cluster, JobKind};
 use crate::error::{Error, usage};
@@ -96,6 +97,8 @@ fn record(document: &mut Value) {
     }
     annotations.as_object_mut().map(|annotations| annotations.remove(LAST_APPLIED));
     let mut record = document.clone();
+    // No file has it, and a later patch must not remove it.
+    record["metadata"]["annotations"].as_object_mut().map(|annotations| annotations.remove(MENDS_ANNOTATION));
     // The record serves to find what was removed, for which a name is enough, and every write of status stores it again.
     if let Some(Value::Object(files)) = record.pointer_mut("/spec/files") {
         let is_long =

@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use kube::ResourceExt;
-use kube::api::{ApiResource, DeleteParams, Preconditions};
-use serde_json::Value;
-use slatemill_crds::{AnyJob, ScheduledMapReduceJob};
+use kube::api::{ApiResource, DeleteParams, Patch, PatchParams, Preconditions};
+use serde_json::{Value, json};
+use slatemill_crds::{AnyJob, HAND_OVER_ANNOTATION, MENDS_ANNOTATION, ScheduledMapReduceJob};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::plan::Action;
@@ -40,7 +40,7 @@ struct Submission {
     /// Do not wait for the result.
     #[arg(short, long)]
     detach: bool,
-    /// Start MapReduceJobs of the same names again, even if they are running.
+    /// Start MapReduceJobs of the same names afresh, even if they are running or have kept work.
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
@@ -99,7 +99,7 @@ async fn submit(
     }
 
     // Nothing is deleted for the sake of a job that the cluster would then refuse.
-    if actions.contains(&Action::Replace) {
+    if actions.iter().any(|action| action.deletes()) {
         for JobEntry { job, document } in &file.jobs {
             apply::dry_run(&home(&cluster, document), JobKind::of(job), document).await?;
         }
@@ -115,9 +115,12 @@ async fn submit(
         return Ok(());
     }
     // All go before any comes, or a new job could take an earlier one's success for its `after`.
-    let replaced = earlier.iter().zip(&actions).rev().filter(|(_, action)| **action == Action::Replace);
-    for earlier in replaced.filter_map(|(earlier, _)| earlier.as_ref()) {
+    for ((entry, earlier), action) in file.jobs.iter_mut().zip(&earlier).zip(actions).rev() {
+        let Some(earlier) = earlier.as_ref().filter(|_| action.deletes()) else { continue };
         let left = format!("the earlier {earlier} is still being deleted, and no job was applied");
+        if action == Action::Mend {
+            deadline.bound(hand_over(&home(&cluster, &entry.document), earlier, entry), left.clone()).await?;
+        }
         deadline.bound(delete(&cluster, earlier), left).await?;
     }
     let left = "some jobs may not have been applied".into();
@@ -181,6 +184,23 @@ async fn create(cluster: &Cluster, jobs: Vec<JobEntry>) -> Result<Vec<StoredJob>
         applied.push(stored);
     }
     Ok(applied)
+}
+
+/// Has what a `failed` job has kept outlast its deletion, and gives it to the `mended` one.
+async fn hand_over(cluster: &Cluster, failed: &AnyJob, mended: &mut JobEntry) -> Result<(), Error> {
+    let uid = &failed.meta().uid;
+    let patch =
+        Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {HAND_OVER_ANNOTATION: "true"}}}));
+    match cluster
+        .jobs(JobKind::of(failed), false)
+        .patch(&failed.name(), &PatchParams::default(), &patch)
+        .await
+    {
+        Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
+        patched => drop(patched.map_err(cluster.failure(format_args!("cannot edit {failed}")))?),
+    }
+    mended.document["metadata"]["annotations"][MENDS_ANNOTATION] = json!(uid);
+    Ok(())
 }
 
 /// Deletes a job, and waits until it has cleaned up and gone.

@@ -3,7 +3,7 @@
 use slatemill_crds::{AnyJob, MapReduceJob, Phase};
 
 use super::code;
-use crate::jobfile::resume::{afresh, fixed_difference, has_same_result};
+use crate::jobfile::resume::{afresh, can_mend, fixed_difference, has_same_result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -11,6 +11,14 @@ pub enum Action {
     /// Goes on with the earlier job, edited.
     Update,
     Replace,
+    /// Replaces a failed job, and takes over what that has kept.
+    Mend,
+}
+
+impl Action {
+    pub fn deletes(self) -> bool {
+        matches!(self, Self::Replace | Self::Mend)
+    }
 }
 
 /// An action for each of `jobs`, given the `earlier` job of each name and why its input is `stale`, if it is.
@@ -36,6 +44,13 @@ pub fn actions(
             actions.push(Action::Create);
             continue;
         };
+        if let (AnyJob::Batch(job), AnyJob::Batch(earlier)) = (job, earlier)
+            && !(replace || afresh[index])
+            && can_mend(earlier, job)
+        {
+            actions.push(Action::Mend);
+            continue;
+        }
         let is_finished = matches!(phase(earlier), Phase::Succeeded | Phase::Failed);
         let is_replaced = earlier.meta().deletion_timestamp.is_some()
             || match (job, earlier) {

@@ -54,13 +54,21 @@ impl Attempts<'_> {
         output.warnings.iter().for_each(|message| self.warn(message));
         if let Some(counts) = output.shape.filter(|_| id.task.stage == Stage::Plan) {
             self.tasks.set_counts(counts);
-            output.reused.into_iter().for_each(|(stage, reused)| self.tasks.set_reused(stage, reused));
+            let reused: u32 = output.reused.iter().map(|stage| stage.tasks.len()).sum();
+            output.reused.into_iter().for_each(|reused| self.tasks.set_reused(reused));
             self.tasks.status.input_version = output.input_version;
             let tasks = &self.tasks.status.tasks;
             let [maps, reducers]: [u32; 2] = ["map", "reduce"].map(|kind| {
                 tasks.parallel().filter(|stage| stage.kind() == kind).map(|stage| tasks[stage].total).sum()
             });
             self.effects.push(notice("Planned", format!("{maps} map and {reducers} reduce tasks")));
+            if reused > 0 && self.job.mends().is_some() {
+                let message = format!("{reused} task(s) that the failed job had finished are not run again");
+                self.effects.push(notice("WorkKept", message));
+            }
+        }
+        if id.task.stage == Stage::Clean {
+            self.tasks.status.kept_tasks = output.kept;
         }
         match rounds::advance(&self.tasks.pipeline, &mut self.tasks.status) {
             Ok(warnings) => warnings.iter().for_each(|message| self.warn(message)),
@@ -73,7 +81,7 @@ impl Attempts<'_> {
             .job
             .spec
             .dead_letter_limit()
-            .filter(|limit| set_aside > i64::from(*limit) && id.task.stage.is_parallel())
+            .filter(|limit| set_aside > i64::from(*limit) && id.task.stage < Stage::Publish)
         {
             let cause = format!(
                 "{set_aside} records are bad, which is more than maxDeadLetters ({limit}); raise it, or set onError: stop to see one"

@@ -43,10 +43,12 @@ impl Coordinator for BatchCoordinator {
 
     fn resume(job: &MapReduceJob, now: Timestamp) -> Self {
         let mut job = job.clone();
-        let tasks = TaskTable::new(
-            job.status.take().unwrap_or_default(),
-            Pipeline::of(&job.spec).unwrap_or_default(),
-        );
+        let mut status = job.status.take().unwrap_or_default();
+        // What it was handed is its own to delete, even if it never begins.
+        if job.mends().is_some() && status.common.observed_generation.is_none() {
+            status.tasks.clean.total = 1;
+        }
+        let tasks = TaskTable::new(status, Pipeline::of(&job.spec).unwrap_or_default());
         let leases = tasks.status.leases.iter().map(|lease| (WorkerId(lease.holder.clone()), lease.id));
         let workers = WorkerRegistry::of(leases, now);
         let (scheduler, health, autoscaler, effects) = Default::default();
@@ -234,14 +236,14 @@ impl BatchCoordinator {
 
     /// Answers each waiting worker that has news or has waited long enough.
     fn answer(&mut self) {
-        let (tasks, timeout) = (&self.tasks, self.lifecycle.job.spec.task_timeout.0);
+        let (tasks, job) = (&self.tasks, &self.lifecycle.job);
         let by_holder = tasks.by_holder();
         let replies = self.workers.answer(self.now, |worker, held| {
             let leases = by_holder.get(worker.0.as_str()).map_or(&[][..], Vec::as_slice);
             let is_named = |id: &AttemptId| held.iter().any(|held| held.id == *id);
             let lapsed =
                 held.iter().filter(|held| held.state != AttemptState::Stopping && !leases.contains(&held.id));
-            let grants = leases.iter().filter(|id| !is_named(id)).map(|id| tasks.grant_for(*id, timeout));
+            let grants = leases.iter().filter(|id| !is_named(id)).map(|id| tasks.grant_for(*id, job));
             (grants.collect(), lapsed.map(|held| held.id).collect())
         });
         // A grant or a revocation from a stale status would have an attempt run twice, over its own output.

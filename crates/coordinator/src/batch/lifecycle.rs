@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slatemill_crds::batch::{Stage, Stages, StepId, StepTasks};
+use slatemill_crds::batch::{Stage, Stages, StepId, StepTasks, TaskId};
 use slatemill_crds::{ConditionType, MapReduceJob, Phase};
 use slatemill_protocol::batch::Reply;
 
 use super::health::Health;
+use super::mend;
 use super::task_table::TaskTable;
 use super::workers::WorkerRegistry;
 use crate::summary::{self, notice, warning};
@@ -114,6 +115,10 @@ impl Lifecycle {
             let held_by = stall.map(|cause| format!(": {}", cause.message)).unwrap_or_default();
             let message = format!("the job ran past activeDeadlineSeconds ({seconds}){held_by}");
             effects.extend(fail_job(tasks, Cause::new(DEADLINE_EXCEEDED, message), now));
+        }
+        if tasks.status.kept_tasks > 0 && !mend::keeps_work(&self.job, &tasks.status) {
+            tasks.status.kept_tasks = 0;
+            tasks.reopen(TaskId { stage: Stage::Clean, index: 0 });
         }
         if self.closing_deadline(tasks, workers).is_some_and(|deadline| deadline <= now) {
             let stall = self.stalled(tasks, workers, health);

@@ -10,6 +10,7 @@ mod graph;
 mod health;
 mod lease_expiry;
 mod lifecycle;
+mod mend;
 mod rounds;
 mod scheduler;
 mod task_table;

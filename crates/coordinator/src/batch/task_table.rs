@@ -2,19 +2,16 @@
 //! twice, and a finished task has no lease.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use slatemill_crds::MapReduceJobStatus;
-use slatemill_crds::batch::{
-    Attempt, AttemptId, Lease, Pipeline, Retry, Rounds, Stage, StageTasks, TaskId, TaskSet,
-};
+use slatemill_crds::batch::{Attempt, AttemptId, Lease, Pipeline, Retry, Rounds, Stage, StageTasks, TaskId};
+use slatemill_crds::{MapReduceJob, MapReduceJobStatus};
 use slatemill_protocol::WorkerId;
-use slatemill_protocol::batch::{AttemptOutput, Committed, Grant, TaskCounts};
+use slatemill_protocol::batch::{AttemptOutput, Committed, Grant, ReusedTasks, TaskCounts};
 
 use super::graph::{self, Graph};
-use super::rounds;
+use super::{mend, rounds};
 
 pub(super) struct TaskTable {
     pub status: MapReduceJobStatus,
@@ -53,11 +50,11 @@ impl TaskTable {
             self.pipeline.repeat.as_ref().map(|_| Rounds { round: 1, ..Rounds::default() });
     }
 
-    /// Marks the tasks whose results the plan has found in the cache as won by their first attempt.
-    pub fn set_reused(&mut self, stage: Stage, reused: TaskSet) {
+    /// Marks the tasks for which the plan has found an earlier job's results as won by their first attempt.
+    pub fn set_reused(&mut self, ReusedTasks { stage, tasks: reused, with_files }: ReusedTasks) {
         if let Some(tasks) = self.status.tasks.get_mut(stage) {
-            (tasks.done, tasks.reused, tasks.highest_attempt) =
-                (reused.clone(), reused, Some(Attempt::FIRST));
+            (tasks.done, tasks.reused, tasks.with_files) = (reused.clone(), reused, with_files);
+            tasks.highest_attempt = Some(Attempt::FIRST);
         }
     }
 
@@ -215,7 +212,7 @@ impl TaskTable {
         self.status.tasks.clean = Default::default();
     }
 
-    pub fn grant_for(&self, id: AttemptId, timeout: Duration) -> Grant {
+    pub fn grant_for(&self, id: AttemptId, job: &MapReduceJob) -> Grant {
         let (graph, tasks, stage) = (self.graph(), &self.status.tasks, id.task.stage);
         let (round, mut upstream, mut with_files) = (graph.round(), graph.upstream(stage), Vec::new());
         if stage == Stage::Publish {
@@ -224,6 +221,8 @@ impl TaskTable {
             with_files.extend(tasks.rounds.iter().flat_map(|rounds| &rounds.with_files));
             with_files.extend(tasks.parallel().flat_map(|stage| rounds::with_files(stage, &tasks[stage])));
         }
+        let keep = (stage == Stage::Clean).then(|| mend::tasks_to_keep(job, &self.status, graph)).flatten();
+        upstream.extend(keep.iter().flatten().map(|(stage, _)| *stage));
         let committed = |stage| Committed {
             stage,
             tasks: tasks[stage].total,
@@ -241,7 +240,8 @@ impl TaskTable {
             upstream,
             with_files,
             free,
-            timeout,
+            keep,
+            timeout: job.spec.task_timeout.0,
             is_remake,
             image,
         }

@@ -33,7 +33,7 @@ pub(crate) fn run_or_reuse(
     {
         task.wait(save(task.stores, &own, &entry.record))?;
         let metrics = TaskMetrics::default();
-        entry.count_into(&metrics, name.input_bytes);
+        metrics.count_reused(&entry.counters, &entry.warnings, name.input_bytes);
         return Ok(AttemptOutput { has_files, is_reused: true, ..metrics.take_output() });
     }
 

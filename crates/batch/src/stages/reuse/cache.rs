@@ -11,12 +11,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use slatemill_protocol::Counters;
-use slatemill_protocol::batch::{BYTES_REUSED, TASKS_REUSED};
 use slatemill_store::{Error, Location, Object, Stores, envelope};
 
 use crate::io::winners::REQUESTS_AT_ONCE;
 use crate::task::record::{FileRole, TaskRecord};
-use crate::task::{Result, TaskContext, TaskError, TaskMetrics};
+use crate::task::{Result, TaskContext, TaskError};
 
 const FORMAT_VERSION: u32 = 1;
 const ENTRY: &str = "entry.json";
@@ -32,16 +31,6 @@ pub(super) struct Entry {
     pub files: Vec<(FileRole, u64)>,
     pub counters: Counters,
     pub warnings: Vec<String>,
-}
-
-impl Entry {
-    /// Counts what its task did, and that `input_bytes` need not be read for it.
-    pub fn count_into(&self, metrics: &TaskMetrics, input_bytes: u64) {
-        self.counters.iter().for_each(|(name, count)| metrics.add(name, *count));
-        metrics.add_from_function(&Default::default(), self.warnings.clone());
-        metrics.count(TASKS_REUSED, 1);
-        metrics.count(BYTES_REUSED, input_bytes);
-    }
 }
 
 pub(crate) struct Cache {

@@ -22,8 +22,8 @@ const CREDENTIALS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "A
 const OF_THE_SHELL: [&str; 5] = ["LANG", "LC_ALL", "PATH", "PYTHONPATH", "TZ"];
 
 pub(crate) struct Identity {
-    /// Of this binary, which holds the formats, the built-ins and the `rust` functions.
-    pub worker: Digest,
+    /// As from [`digest_worker`]. A job with no `reuse` needs it only if it fails, and has none here.
+    pub worker: Option<Digest>,
     /// Of `files`, `filesFrom` and `code`, by their content.
     pub code: Digest,
     pub env: Digest,
@@ -55,8 +55,7 @@ impl LazyIdentity {
             return Ok(known);
         }
         let (common, mut files) = (&task.spec.common, Vec::new());
-        let unreadable =
-            |error| TaskError::attempt(format!("cannot read the worker or the job's code: {error}"));
+        let unreadable = |error| TaskError::attempt(format!("cannot read the job's code: {error}"));
         add_files(&functions.files(), "", &mut files).map_err(unreadable)?;
         let counts = |name: &str| {
             let is_declared = common.env.iter().any(|variable| variable.name == name);
@@ -69,7 +68,7 @@ impl LazyIdentity {
         };
         let variables = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value));
         let identity = Identity {
-            worker: std::env::current_exe().and_then(|own| digest_file(&own)).map_err(unreadable)?,
+            worker: task.spec.reuse.is_some().then(digest_worker).transpose()?,
             code: digest((files, &self.local_code)),
             env: digest(BTreeMap::from_iter(variables.filter(|(name, _)| counts(name)))),
             packages: digest(&code.packages),
@@ -77,6 +76,12 @@ impl LazyIdentity {
         };
         Ok(self.known.get_or_init(|| identity))
     }
+}
+
+/// Of this binary, which holds the formats, the built-ins and the `rust` functions.
+pub(crate) fn digest_worker() -> Result<Digest> {
+    let found = std::env::current_exe().and_then(|own| digest_file(&own));
+    found.map_err(|error| TaskError::attempt(format!("cannot read the worker's binary: {error}")))
 }
 
 /// Adds each file's path, mode and digest, in name order.

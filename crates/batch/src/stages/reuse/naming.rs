@@ -23,14 +23,14 @@ pub(super) type Recipe = BTreeMap<String, Digest>;
 pub(super) const TABLES: &str = "its tables";
 pub(super) const COLUMNS: &str = "its input's columns";
 
-pub(super) struct TaskName {
+pub(crate) struct TaskName {
     pub name: Digest,
     /// The size of what it reads.
     pub input_bytes: u64,
 }
 
 /// Names the tasks of one stage.
-pub(super) struct StageNames<'a> {
+pub(crate) struct StageNames<'a> {
     plan: &'a Plan,
     stage: Stage,
     pub recipe: Recipe,
@@ -270,13 +270,13 @@ fn surroundings(
     let has_files = functions.iter().any(|it| matches!(it.form(), Form::Python(_) | Form::Command(_)));
     let is_users = functions.iter().any(|function| function.builtin.is_none());
     let parts = [
-        ("the worker's build", &identity.worker, true),
-        ("the code", &identity.code, has_files),
-        ("env", &identity.env, is_users),
-        ("the packages", &identity.packages, is_users),
-        ("the image or podTemplate", &identity.image, is_users),
+        ("the worker's build", identity.worker.as_ref()),
+        ("the code", has_files.then_some(&identity.code)),
+        ("env", is_users.then_some(&identity.env)),
+        ("the packages", is_users.then_some(&identity.packages)),
+        ("the image or podTemplate", is_users.then_some(&identity.image)),
     ];
-    parts.into_iter().filter(|(.., counts)| *counts).map(|(part, digest, _)| (part, digest.clone()))
+    parts.into_iter().filter_map(|(part, digest)| Some((part, digest?.clone())))
 }
 
 /// Names the check of the functions of the task's step.

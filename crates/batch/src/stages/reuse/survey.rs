@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use slatemill_protocol::batch::{BYTES_REUSED, Stage, TASKS_REUSED, TaskId, TaskSet};
+use slatemill_protocol::batch::{BYTES_REUSED, ReusedTasks, Stage, TASKS_REUSED, TaskId, TaskSet};
 use slatemill_store::Location;
 
 use super::cache::{Cache, Entry};
@@ -110,16 +110,21 @@ impl Survey {
     }
 
     /// The tasks that need no lease: their records, and their indexes by stage. What they counted goes to `metrics`.
-    pub fn settled(&self, metrics: &TaskMetrics) -> (Records, Vec<(Stage, TaskSet)>) {
+    pub fn settled(&self, metrics: &TaskMetrics) -> (Records, Vec<ReusedTasks>) {
         let (mut records, mut sets) = (BTreeMap::new(), BTreeMap::<Stage, TaskSet>::new());
         [TASKS_REUSED, BYTES_REUSED].into_iter().for_each(|name| metrics.count(name, 0));
         for (&stage, surveyed) in &self.stages {
             for (index, entry) in surveyed.settled() {
-                entry.count_into(metrics, surveyed.tasks[index as usize].input_bytes);
+                metrics.count_reused(
+                    &entry.counters,
+                    &entry.warnings,
+                    surveyed.tasks[index as usize].input_bytes,
+                );
                 records.insert(TaskId { stage, index }, Arc::new(entry.record.clone()));
                 sets.entry(stage).or_default().insert(index);
             }
         }
-        (records, sets.into_iter().collect())
+        let reused = |(stage, tasks)| ReusedTasks { stage, tasks, with_files: TaskSet::default() };
+        (records, sets.into_iter().map(reused).collect())
     }
 }
