@@ -4,6 +4,7 @@ pub(crate) mod collect;
 mod fold;
 pub(crate) mod keys;
 pub(crate) mod partition;
+mod repeats;
 pub(crate) mod row_collector;
 pub(crate) mod row_groups;
 mod row_keys;

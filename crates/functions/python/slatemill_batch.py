@@ -11,8 +11,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
-from itertools import chain, groupby, repeat
-from operator import itemgetter, length_hint, methodcaller
+from itertools import chain, groupby
+from operator import itemgetter, length_hint
 from typing import Any, NoReturn
 
 import slatemill_packages as packages
@@ -105,7 +105,7 @@ class Process:
             ctx = self.ctx
             has_counted, ctx._has_effects = ctx._has_effects, False
             taken = self.received, self.groups, length_hint(self.records)
-            now = taken, len(ctx._pending), ctx._flushes
+            now = taken, len(ctx._keys), len(ctx._pending), ctx._flushes
             if has_counted or self.is_busy or now != before:
                 self.host.progress[0] += 1
             before = now
@@ -234,19 +234,29 @@ class Process:
             yield whole
 
     def grouped_values(self, fields: int) -> Iterator[tuple[Any, Iterator[str]]]:
-        """A group that goes on in the next frame has its key there again."""
+        """A frame begins with the values that the last group of the frame before has left."""
+        frames = (content.split(KEY_MARK) for _, content in self.input())
+        texts: list[str] = next(frames, [])
 
-        def watched(values: list[str]) -> Iterator[str]:
-            self.records = iter(values)
-            return self.records
+        def to_end_of_group(values: Iterator[str]) -> Iterator[Iterator[str]]:
+            nonlocal texts
+            texts = []
+            yield values
+            while len(texts) < 2 and (texts := next(frames, [])):
+                self.records = iter(texts[0].split(VALUE_MARK)[1:])
+                yield self.records
 
-        texts = chain.from_iterable(content.split(KEY_MARK)[1:] for _, content in self.input())
-        pieces = map(str.split, texts, repeat(VALUE_MARK))
-        for key, group in groupby(pieces, methodcaller("pop", 0)):
-            self.groups += 1
-            # A key of several fields is a tuple, which is how `emit` takes it back.
-            values = chain.from_iterable(map(watched, group))
-            yield key if fields == 1 else tuple(key.split("\t")), values
+        while texts:
+            last = len(texts) - 1
+            for number, text in enumerate(texts[1:], 1):
+                self.groups += 1
+                self.records = values = iter(text.split(VALUE_MARK))
+                key = next(values)
+                if number == last:
+                    values = chain.from_iterable(pieces := to_end_of_group(values))
+                # A key of several fields is a tuple, which is how `emit` takes it back.
+                yield key if fields == 1 else tuple(key.split("\t")), values
+            deque(pieces, 0)
 
     def grouped_rows(self, by: list[str], sources: int) -> Iterator[tuple[Any, int, int, Any]]:
         """A frame of groups follows a batch for each source."""

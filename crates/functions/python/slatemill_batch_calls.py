@@ -17,6 +17,8 @@ from slatemill_join import sides_of
 from slatemill_results import Results
 from slatemill_values import brief
 
+flatten = chain.from_iterable
+
 
 class Values:
     """One key's `values`. They are not kept, so a second pass is refused rather than short."""
@@ -32,7 +34,7 @@ class Values:
         # What a pass is for shows only in the names that its caller uses.
         names = sys._getframe(1).f_code.co_names if self._is_begun else ()
         self._is_begun = True
-        return self._read(names)
+        return flatten(self._read(names))
 
     def __next__(self) -> Any:
         value = next(self._rows, None)
@@ -42,20 +44,21 @@ class Values:
         return value
 
     def __contains__(self, value: object) -> bool:
-        is_found = any(each == value for each in self._read(()))
+        is_found = any(each == value for each in flatten(self._read(())))
         self._is_spent = True
         return is_found
 
-    def _read(self, names: tuple[str, ...]) -> Iterator[Any]:
+    def _read(self, names: tuple[str, ...]) -> Iterator[Iterator[Any]]:
         """Checks when it is first read, since two passes can be set up before either runs."""
         # A loop that takes slices can only tell the end by asking for one more.
-        if "islice" not in names and (self._is_spent or "any" in names or "all" in names):
+        if (
+            self._is_spent or (names and ("any" in names or "all" in names))
+        ) and "islice" not in names:
             self._check_call()
             raise RuntimeError(
                 "`values` was already read; to read it twice, begin with `values = list(values)`"
             )
-        # A pass that is dropped must not close what the next one reads.
-        yield from chain(self._rows)
+        yield self._rows
         self._is_spent = True
         if self._ended:
             self._check_call()

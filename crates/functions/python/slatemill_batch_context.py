@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from itertools import groupby
+from itertools import groupby, islice
 from typing import IO, Any
 
 from slatemill_context import CALLING, BaseContext
@@ -17,6 +17,8 @@ from slatemill_values import JSON_TYPES, brief, is_arrow, is_dataclass, plain, s
 PENDING_RECORDS = 2048
 LONG_TEXT = 1024
 NEVER = 1 << 62
+END: Any = object()
+ONE = 1
 
 
 class Context(BaseContext):
@@ -45,6 +47,8 @@ class Context(BaseContext):
         self._is_typed: dict[str | None, bool] = dict(task.get("outputs", [(None, False)]))
         # The lines of the step's own result; and all else, each with its output.
         self._pending: list[str] = []
+        # Keys with the value 1, which come before those lines. Counting gives little else.
+        self._keys: list[str] = []
         self._others: list[tuple[str | None, Any]] = []
         self._files: list[tuple[str, str, IO[bytes]]] = []
         self._counted = {}
@@ -71,17 +75,26 @@ class Context(BaseContext):
 
     def _emit_all(self, items: Iterable[Any], take: Callable[[Any], None]) -> None:
         """Does what `emit` would with the commonest kind of pair, and leaves the rest to `take`."""
-        pending = self._pending
-        for item in items:
-            if type(item) is tuple and len(item) == 2:
-                key, value = item
-                if type(value) is int and type(key) is str and key.isprintable():
-                    self._has_emitted = True
-                    pending.append(f"{key}\t{value}")
-                    if len(pending) >= self._most_pending:
-                        self._flush()
-                    continue
-            take(item)
+        keys, pending, rest = self._keys, self._pending, iter(items)
+        while True:
+            item = END
+            for item in islice(rest, PENDING_RECORDS):
+                if type(item) is tuple and len(item) == 2:
+                    key, value = item
+                    if type(key) is str and key.isprintable():
+                        if value is ONE and not pending:
+                            self._has_emitted = True
+                            keys.append(key)
+                            continue
+                        if type(value) is int:
+                            self._has_emitted = True
+                            pending.append(f"{key}\t{value}")
+                            continue
+                take(item)
+            if item is END:
+                return
+            if len(keys) + len(pending) >= self._most_pending:
+                self._flush()
 
     def write(self, record: Any, to: str | None = None) -> None:
         """Writes a line, a row, or anything with Arrow's C stream interface."""
@@ -165,7 +178,10 @@ class Context(BaseContext):
         with self._lock:
             # Other threads may add records meanwhile.
             self._is_large, lines, others = False, self._pending[:], self._others[:]
-            del self._pending[: len(lines)], self._others[: len(others)]
+            keys = self._keys[:]
+            del self._keys[: len(keys)], self._pending[: len(lines)], self._others[: len(others)]
+            if keys:
+                self._send(LINES, "\t1\n".join([*keys, ""]).encode())
             self._send_records(str, lines)
             for to in dict.fromkeys(to for to, _ in others):
                 self._send(OUTPUT, json.dumps(to).encode())

@@ -54,7 +54,7 @@ pub(crate) enum FrameKind {
     Json = b'J',
     /// Rows, as an Arrow stream of one batch.
     Arrow = b'A',
-    /// Sorted records. A key follows a line end and `K`, and each of its values a line end and `V`.
+    /// Sorted records. A key follows a line end and `K`, and each of its values a line end and `V`. Those may go on in the next frame.
     Values = b'V',
     /// The order of the rows in the frames before it, one for each source, as JSON.
     Groups = b'G',

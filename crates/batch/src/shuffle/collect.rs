@@ -12,6 +12,7 @@ use slatemill_sdk::batch::{Lines, Reducer};
 use super::fold::{FoldTable, Overflow};
 use super::keys::KeyEncoder;
 use super::partition::Partitioner;
+use super::repeats::RepeatBuffer;
 use super::sorted_lines::SortedLines;
 use crate::io::run;
 use crate::task::record::ObjectKind;
@@ -60,9 +61,11 @@ impl<'a> MapOutputCollector<'a> {
         };
         let reducer = functions.reducer(function)?;
         let (fold, call) = (reducer.fold(), FunctionCall::new(Some(function), task.handle, effects));
-        let combiner = |memory: usize, next| {
-            let memory = memory.min(MOST_COMBINED_BYTES);
-            Combiner { call, reducer, buffer: SortBuffer::with_room(memory), memory, next }
+        let combiner = |memory: usize, next| Combiner {
+            call,
+            reducer,
+            buffer: RepeatBuffer::new(memory.min(MOST_COMBINED_BYTES)),
+            next,
         };
         Ok(match fold {
             None => Self::Combining(combiner(memory / 2, writer(memory / 3))),
@@ -106,8 +109,7 @@ impl RecordSink for MapOutputCollector<'_> {
 pub(crate) struct Combiner<'a> {
     call: FunctionCall<'a>,
     reducer: Box<dyn Reducer>,
-    buffer: SortBuffer,
-    memory: usize,
+    buffer: RepeatBuffer,
     next: ShuffleWriter,
 }
 
@@ -117,8 +119,11 @@ impl Combiner<'_> {
             return Ok(());
         }
         let keys = self.next.keys.clone();
-        let mut lines = SortedLines::new(&self.call, &keys, self.buffer.sorted(), TaskError::from, None);
-        lines.reduce(&mut *self.reducer, keys.key_fields(), &mut self.next)?;
+        SortedLines::new(&self.call, &keys, self.buffer.sorted(), TaskError::from, None).reduce(
+            &mut *self.reducer,
+            keys.key_fields(),
+            &mut self.next,
+        )?;
         self.buffer.clear();
         Ok(())
     }
@@ -133,8 +138,8 @@ impl Overflow for Combiner<'_> {
     #[inline]
     fn unfolded(&mut self, line: &[u8]) -> Result {
         let record = self.next.keys.record(line, &mut self.next.encoded)?;
-        self.buffer.push(0, record.key, record.value)?;
-        if self.buffer.bytes() >= self.memory { self.combine() } else { Ok(()) }
+        self.buffer.push(record.key, record.value)?;
+        if self.buffer.is_full() { self.combine() } else { Ok(()) }
     }
 }
 

@@ -160,9 +160,10 @@ impl Reducer for PythonFunction {
         let fields = input.group_fields();
         let Some(first) = input.next_pairs()? else { return Ok(()) };
         let running = self.begin(json!({"role": "reduce", "groupFields": fields}), out)?;
-        running.send(FrameKind::Values, &grouped(first, fields), out)?;
+        let mut key = None;
+        running.send(FrameKind::Values, &grouped(first, fields, &mut key), out)?;
         while let Some(pairs) = input.next_pairs()? {
-            running.send(FrameKind::Values, &grouped(pairs, fields), out)?;
+            running.send(FrameKind::Values, &grouped(pairs, fields, &mut key), out)?;
         }
         self.finish(out)
     }
@@ -183,9 +184,9 @@ impl Reducer for PythonFunction {
     }
 }
 
-/// As a [`FrameKind::Values`], so that Python need not take each record apart.
-fn grouped(pairs: Lines<'_>, fields: usize) -> Vec<u8> {
-    let (mut text, mut last) = (Vec::with_capacity(pairs.as_bytes().len()), None);
+/// As a [`FrameKind::Values`], so that Python need not take each record apart. `open` is the last key of the frame before.
+fn grouped(pairs: Lines<'_>, fields: usize, open: &mut Option<Vec<u8>>) -> Vec<u8> {
+    let (mut text, mut last) = (Vec::with_capacity(pairs.as_bytes().len()), open.as_deref());
     for (key, value) in pairs.map(|pair| split_fields(pair, fields)) {
         if last.replace(key) != Some(key) {
             text.extend_from_slice(b"\nK");
@@ -194,6 +195,7 @@ fn grouped(pairs: Lines<'_>, fields: usize) -> Vec<u8> {
         text.extend_from_slice(b"\nV");
         text.extend_from_slice(value);
     }
+    *open = last.map(Vec::from);
     text
 }
 
