@@ -7,12 +7,18 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
 from signal import SIGKILL
 from urllib.request import urlopen
 
+from bench.figures import expect
+from bench.live import status_of
 from bench.memory import pod_memory
+from e2e.stream.jobs import wait_for_events
 from sites import REPO, Job, Json, Site, example, manifest, wait_for
 from sites.cluster import ClusterJob, ClusterSite
 from sites.kubernetes import SYSTEM, Api, cluster_environment, command, rig, s3_client
@@ -20,6 +26,7 @@ from sites.kubernetes import SYSTEM, Api, cluster_environment, command, rig, s3_
 Figures = dict[str, float]
 ROUNDS = 20
 ROWS = 200
+POSTED_WORKERS = 8
 # Enough keys that every worker owns some, so that a post commits only when all shards are served.
 EVENTS = "".join(f'{{"user": "u{n}"}}\n' for n in range(200)).encode()
 
@@ -156,7 +163,49 @@ def node_loss(site: ClusterSite, scale: float) -> Figures:
     return {"A stream's node loses power (10 s leases), until events are committed again, s": took}
 
 
+def even_posts(site: ClusterSite, scale: float) -> Figures:
+    """Eight workers each take the same posts, as behind a Service."""
+    job = site.start(
+        manifest(
+            "StreamJob",
+            sources=[{"name": "events", "http": {}, "key": "user"}],
+            steps=[{"name": "counts", "from": ["events"], "update": {"builtin": "count"}}],
+            workers=POSTED_WORKERS,
+            resources={"requests": {"cpu": "10m"}},
+        )
+    )
+    job.until(
+        lambda: len(job.leases()) == POSTED_WORKERS and job.condition("Ready"), "all were ready"
+    )
+    pods, figures, sent = [lease["holder"] for lease in job.leases()], {}, 0
+    addresses = [job.url(pod).removeprefix("http://") for pod in pods]
+
+    def cpu_ticks() -> list[int]:
+        stats = (job.kubectl("exec", pod, "--", "cat", "/proc/1/stat") for pod in pods)
+        return [sum(map(int, stat.rpartition(")")[2].split()[11:13])) for stat in stats]
+
+    def send(address: str, events: int, posts: int) -> None:
+        path = "/v1/sources/events?wait=false"
+        with closing(HTTPConnection(address, timeout=60)) as connection:
+            for post in range(posts):
+                users = range(post * events, (post + 1) * events)
+                body = "".join(f'{{"user":"u{n * 7919 % 100003}","amount":{n}}}\n' for n in users)
+                expect("a post's status", status_of(connection, "POST", path, body.encode()), 202)
+
+    for events, posts in [(1, 3000), (100, 2000), (2000, 300)]:
+        posts, before = max(1, round(posts * scale)), cpu_ticks()
+        with ThreadPoolExecutor(len(pods)) as clients:
+            list(clients.map(partial(send, events=events, posts=posts), addresses))
+        sent += events * posts * len(pods)
+        wait_for_events(job, sent)
+        used = [after - start for after, start in zip(cpu_ticks(), before, strict=True)]
+        ratio = max(used) / statistics.mean(used)
+        figures[f"Posts of {events} event(s): the busiest worker's CPU against the mean"] = ratio
+    return figures
+
+
 BENCHMARKS = {
+    "even-posts": even_posts,
     "start-up": start_up,
     "many-jobs": many_jobs,
     "rounds": rounds,

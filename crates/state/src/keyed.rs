@@ -14,6 +14,8 @@ use crate::{
 
 /// How long a read waits for a group that a slow function holds, before the last checkpoint answers instead.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(2);
+/// The part of the cache, as one in so many, that is for the ledgers.
+const LEDGER_SHARE: usize = 16;
 
 /// What a source's ledger keeps of a file or an idempotency key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +32,8 @@ pub struct KeyedState {
     pub slates: SlateStore,
     /// Each is used by one thread at a time.
     pub groups: Vec<Mutex<ShardGroup>>,
+    /// The sources' tables, on the member that has shard 0. They are a group of their own, which no function's call holds.
+    pub ledgers: Option<Mutex<ShardGroup>>,
     group_shards: Vec<Shards>,
     shards: u32,
     /// The running time at the epoch's start, and when that was.
@@ -40,10 +44,16 @@ impl KeyedState {
     /// Opens a checkpoint's `layout`, which was taken at the running time `running`.
     pub async fn open(config: StateConfig, layout: &Layout, running: i64) -> Result<Self> {
         let (group_shards, shards) = (config.groups.clone(), config.shards);
-        let (slates, groups) = SlateStore::open(config, layout).await?;
+        let ledger_bytes = config.held().contains(0).then_some(config.cache_bytes / LEDGER_SHARE);
+        let cache_bytes = config.cache_bytes - ledger_bytes.unwrap_or_default();
+        let (slates, groups) = SlateStore::open(StateConfig { cache_bytes, ..config }, layout).await?;
+        let ledgers = match ledger_bytes {
+            Some(bytes) => Some(slates.add_group((0..1).into(), bytes).await?.into()),
+            None => None,
+        };
         let groups = groups.into_iter().map(Mutex::new).collect();
         let started = (running, Instant::now());
-        Ok(Self { slates, groups, group_shards, shards, started })
+        Ok(Self { slates, groups, ledgers, group_shards, shards, started })
     }
 
     /// The job's running time, in milliseconds.

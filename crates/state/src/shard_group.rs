@@ -54,12 +54,17 @@ pub struct ShardGroup {
 }
 
 impl ShardGroup {
-    pub(crate) fn open(shared: Arc<SharedRuns>, number: usize) -> Result<Self> {
+    /// `budget` is the memory for its cache.
+    pub(crate) fn open(
+        shared: Arc<SharedRuns>,
+        number: usize,
+        shards: Shards,
+        budget: usize,
+    ) -> Result<Self> {
         let config = &shared.config;
-        let budget = config.cache_bytes / config.groups.len();
         let mut group = Self {
             number,
-            shards: config.groups[number].clone(),
+            shards,
             cache: Cache::new(budget, config.steps.len()),
             layers: Vec::new(),
             newest_layer: 0,

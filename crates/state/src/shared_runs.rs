@@ -43,6 +43,8 @@ pub(crate) struct StoredRuns {
     pub uploaded: Vec<u64>,
     /// The name of the newest input of each compaction under way, oldest first.
     pub compacting: Vec<String>,
+    /// Whether one went on past the last upload, whose layout so does not name its run.
+    pub has_unnamed: bool,
     /// What the slates took that this epoch has deleted since it last merged all runs.
     deleted_bytes: u64,
     damage: Option<Error>,
@@ -69,7 +71,7 @@ impl SharedRuns {
             Ok::<_, Error>(LiveRun { open: open.into(), stored })
         });
         let runs = try_join_all(opening.collect::<Vec<_>>()).await?;
-        let stored = StoredRuns { runs, uploaded: vec![0; config.groups.len()], ..StoredRuns::default() };
+        let stored = StoredRuns { runs, ..StoredRuns::default() };
         Ok(Self {
             disk_cache: disk_cache.clone(),
             config,
@@ -99,9 +101,11 @@ impl SharedRuns {
         stored.runs.extend(run);
         frozen.iter().for_each(|group| stored.uploaded[group.group] = group.newest);
         stored.deleted_bytes += frozen.iter().map(|group| group.deleted_bytes).sum::<u64>();
-        if self.check_compacting().is_ok() {
+        let compacts = self.check_compacting().is_ok();
+        if compacts {
             self.start_compaction(&mut stored, format!("{name}.merged.run"), now);
         }
+        stored.has_unnamed = compacts && !stored.compacting.is_empty();
         Ok(self.layout(&stored, now))
     }
 

@@ -8,7 +8,7 @@ use slatemill_store::Result;
 use tokio::task::spawn_blocking;
 
 use crate::shared_runs::SharedRuns;
-use crate::{FrozenChanges, Layout, ShardGroup, StateConfig};
+use crate::{FrozenChanges, Layout, ShardGroup, Shards, StateConfig};
 
 /// The handle that stores a worker's checkpoints. Dropping the last clone stops any compaction.
 #[derive(Clone)]
@@ -25,14 +25,23 @@ impl Drop for CloseOnDrop {
 impl SlateStore {
     /// Opens this worker's shards as `layout` has them. It reads indexes and the nearest timers, no slates.
     pub async fn open(config: StateConfig, layout: &Layout) -> Result<(Self, Vec<ShardGroup>)> {
-        let groups = config.groups.len();
-        let shared = Arc::new(SharedRuns::open(config, layout).await?);
-        let groups = (0..groups).map(|number| {
-            let shared = shared.clone();
-            async move { spawn_blocking(move || ShardGroup::open(shared, number)).await? }
-        });
-        let groups = try_join_all(groups.collect::<Vec<_>>()).await?;
-        Ok((Self(Arc::new(CloseOnDrop(shared))), groups))
+        let (shards, cache_bytes) = (config.groups.clone(), config.cache_bytes / config.groups.len());
+        let store = Self(Arc::new(CloseOnDrop(Arc::new(SharedRuns::open(config, layout).await?))));
+        let groups =
+            try_join_all(Vec::from_iter(shards.into_iter().map(|own| store.add_group(own, cache_bytes))));
+        groups.await.map(|groups| (store, groups))
+    }
+
+    /// Groups that have a shard in common must use different steps there.
+    pub(crate) fn add_group(
+        &self,
+        shards: Shards,
+        cache_bytes: usize,
+    ) -> impl Future<Output = Result<ShardGroup>> + use<> {
+        let (shared, uploaded) = (self.0.0.clone(), &mut self.0.0.stored.lock().uploaded);
+        let number = uploaded.len();
+        uploaded.push(0);
+        async move { spawn_blocking(move || ShardGroup::open(shared, number, shards, cache_bytes)).await? }
     }
 
     /// Stores what every group froze as `<name>.run`, if anything changed, and returns the layout of this
@@ -56,6 +65,11 @@ impl SlateStore {
     /// The stored size of each step, and how much of all that is known to have been deleted since.
     pub fn sizes(&self) -> (Vec<u64>, u64) {
         self.0.0.sizes()
+    }
+
+    /// Whether a compaction has stored, or may yet store, a run that only a later upload will name.
+    pub fn has_unnamed_run(&self) -> bool {
+        self.0.0.stored.lock().has_unnamed
     }
 
     /// For when no checkpoint will follow the next. A merged run would then be stored, and never named.

@@ -143,7 +143,7 @@ scale, tag, mix, fold = map(faulty, [scale, tag, mix, fold])
 
 
 class FaultyHistory(History):
-    """Its jobs have no `reuse`, and fail in the function and the task that the file `fault` names."""
+    """Its jobs have no `reuse`, and fail in the function and task that the file `fault` names."""
 
     def job(self, name, cache, out):
         job = super().job(name, cache, out)

@@ -1,5 +1,6 @@
 """A slow call holds up its own worker's keys, and the other workers go on."""
 
+from collections import Counter
 from textwrap import dedent
 
 import pytest
@@ -15,6 +16,8 @@ from e2e.stream.jobs import (
     folder,
     holders,
     lines,
+    read_sink,
+    sink,
     step,
     stream,
     wait_for_events,
@@ -25,43 +28,58 @@ APP = """
     import os, probe
 
     def note(event, slate, ctx):
-        if event.value["n"] == "slow":
+        if event.value["n"] == ctx.args.get("slow_at", "slow"):
             probe.mark("held")
             probe.wait_for("go")
         if event.value["n"] == "last":
-            probe.mark(f"last-{event.key}")
+            probe.mark(f"{ctx.args.get('mark', 'last')}-{event.key}")
         seen = slate["seen"] if slate else []
+        ctx.emit("all", event.value)
         return {"worker": os.getppid(), "seen": [*seen, event.value["n"]]}
 """
 KEYS = [f"k{n}" for n in range(40)]
+CASES = {
+    "the leader": {},
+    "another that is then killed": {"slow_worker": 1, "is_killed": True},
+    "the leader, with idempotency keys": {"source": "posts"},
+    "at most once": {"slow_worker": 1, "delivery": "atMostOnce"},
+    "before another updater": {"slow_worker": 1, "slow_step": "notes"},
+    "after another updater": {"slow_step": "whole"},
+    "beside an updater that reads the source too": {"slow_step": "notes", "also": " in"},
+}
 
 
-@pytest.mark.parametrize(
-    ("source", "slow_worker", "is_killed"),
-    [("files", 0, False), ("files", 1, True), ("posts", 0, False)],
-    ids=["the leader", "another that is then killed", "the leader, with posts"],
-)
-def test_other_workers_keys_go_on_and_every_key_keeps_its_order(
-    local, source, slow_worker, is_killed
-):
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_other_workers_keys_go_on_and_every_key_keeps_its_order(local, case):
+    def note(name, **args):
+        is_slow = case.get("slow_step", "notes") == name
+        return {"python": "app:note", "args": args | {"slow_at": "slow" if is_slow else "none"}}
+
     sources = [folder(follow=True, key="k"), POSTS | {"key": "k"}]
-    steps = [step("notes", "in posts", update={"python": "app:note"})]
-    job = local.start(local.with_probe(stream(app=APP, sources=sources, steps=steps, workers=3)))
+    steps = [step("notes", "in posts", update=note("notes"))]
+    # Its one key gets every event, in the order of the source.
+    steps += [step("whole", "notes" + case.get("also", ""), update=note("whole", mark="end"))] * (
+        "slow_step" in case
+    )
+    spec = stream(app=APP, sources=sources, steps=steps, workers=3, delivery=case.get("delivery"))
+    job = local.start(local.with_probe(spec))
     wait_until_ready(job, 3)
     sent = []
 
     def send(keys, n):
         events = [{"k": key, "n": n} for key in keys]
         sent.extend(events)
-        if source == "files":
-            local.files.write(f"in/{len(sent):04}", lines(events))
+        if case.get("source") == "posts":
+            assert Client(job).try_post(events, key=str(len(sent)), query="?wait=false") == 202
         else:
-            assert Client(job).try_post(events, query="?wait=false") == 202
+            local.files.write(f"in/{len(sent):04}", lines(events))
 
     for n in range(3):
         send(KEYS, n)
         wait_for_events(job, len(sent))
-    slow, slates = holders(job)[slow_worker], Client(job).slates("notes")
+    slow, slates = holders(job)[case.get("slow_worker", 0)], Client(job).slates("notes")
+    if case.get("slow_step") == "whole":
+        slow = f"worker-{Client(job).slate('whole', 'all')['worker']}"
     its_keys = [key for key in KEYS if f"worker-{slates[key]['worker']}" == slow]
     others = {f"last-{key}" for key in KEYS if key not in its_keys}
     committed = len(sent)
@@ -71,18 +89,60 @@ def test_other_workers_keys_go_on_and_every_key_keeps_its_order(
     send(KEYS, 3)
     send(KEYS, "last")
     job.until(lambda: set(local.marks("last-")) == others, "the other workers had every event")
-    assert counter(job) == committed
+    assert (counter(job), local.marks("end-")) == (committed, [])
 
-    if is_killed:
-        kill(job, slow_worker)
+    if case.get("is_killed"):
+        kill(job, case["slow_worker"])
     local.mark("go")
     wait_for_events(job, len(sent))
     end(local, job)
     seen = {key: slate["seen"] for key, slate in checkpointed(local, "notes").items()}
     assert_same(seen, {key: [it["n"] for it in sent if it["k"] == key] for key in KEYS})
+    if "slow_step" in case:
+        whole = {key: slate["seen"] for key, slate in checkpointed(local, "whole").items()}
+        assert whole.pop("all") == [it["n"] for it in sent]
+        assert_same(whole, seen if "also" in case else {})
 
 
-def test_a_timer_that_falls_due_during_a_slow_call_fires_before_its_keys_later_events(local):
+@pytest.mark.parametrize("counts", [False, True], ids=["no updater", "before count"])
+def test_a_slow_map_holds_up_nothing_that_cannot_tell_the_order_of_its_events(local, counts):
+    app = """
+        import probe
+
+        def note(event, ctx):
+            if event.value["n"] == "slow":
+                probe.mark("held")
+                probe.wait_for("go")
+            probe.mark(f"{event.value['n']}-{event.key}")
+            ctx.emit(event.key, event.value)
+    """
+    steps = [step("noted", "posts", map={"python": "app:note"})]
+    steps += [step("counts", "noted", update={"builtin": "count"})] * counts
+    sinks = None if counts else [sink("noted")]
+    spec = stream(app=app, sources=[POSTS | {"key": "k"}], steps=steps, sinks=sinks, workers=3)
+    wait_until_ready(job := local.start(local.with_probe(spec)), 3)
+    client = Client(job)
+    client.post(*({"k": key, "n": "first"} for key in KEYS))
+    client.try_post([{"k": "slow", "n": "slow"}], query="?wait=false")
+    job.until(lambda: local.marks("held"), "the slow call began")
+    client.try_post([{"k": key, "n": "later"} for key in KEYS], query="?wait=false")
+    job.until(lambda: len(local.marks("later-")) == len(KEYS), "the other workers mapped it all")
+    if counts:
+        job.until(lambda: 2 in client.slates("counts").values(), "another worker's key was counted")
+
+    local.mark("go")
+    wait_for_events(job, 2 * len(KEYS) + 1)
+    end(local, job)
+    found = (
+        checkpointed(local, "counts") if counts else Counter(it["key"] for it in read_sink(local))
+    )
+    assert_same(dict(found), dict.fromkeys(KEYS, 2) | {"slow": 1})
+
+
+@pytest.mark.parametrize("is_second", [False, True], ids=["one updater", "after another"])
+def test_a_timer_that_falls_due_during_a_slow_call_fires_before_its_keys_later_events(
+    local, is_second
+):
     app = """
         import probe
 
@@ -95,8 +155,15 @@ def test_a_timer_that_falls_due_during_a_slow_call_fires_before_its_keys_later_e
             elif what == "later":
                 probe.mark(f"later-{event.key}")
             return [*(slate or []), what]
+
+        def first(event, slate, ctx):
+            if event.value["n"] == "later":
+                probe.mark(f"later-{event.key}")
+            ctx.emit(event.key, event.value)
+            return 0
     """
-    steps = [step("notes", "posts", update={"python": "app:note"})]
+    steps = [step("first", "posts", update={"python": "app:first"})] * is_second
+    steps += [step("notes", "first" if is_second else "posts", update={"python": "app:note"})]
     job = local.start(
         local.with_probe(stream(app=app, sources=[POSTS | {"key": "k"}], steps=steps))
     )

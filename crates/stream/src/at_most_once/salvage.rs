@@ -20,7 +20,7 @@ pub async fn salvage(
     config: StateConfig,
     survivors: Vec<SurvivorReport>,
 ) -> Result {
-    let furthest = survivors.iter().map(|survivor| &survivor.point).max_by_key(|point| point.steps);
+    let furthest = survivors.iter().map(|survivor| &survivor.point).max_by_key(|point| point.ticks);
     let changed = survivors.iter().any(|survivor| survivor.ack.is_some());
     let Some(point) = furthest.filter(|_| changed).cloned() else { return Ok(()) };
     let (id, last) = (committer.next_id(), &committer.last);
@@ -31,8 +31,9 @@ pub async fn salvage(
     // What a sink had queued or spooled went with its writer.
     let queues = plan.spec.event_time.is_some()
         || plan.sinks.iter().any(|sink| sink.folder().is_none() || sink.spool_target().is_some());
-    let begun =
-        if lost.is_empty() && !queues { point.in_flight } else { taken + last.held.values().sum::<u64>() };
+    let applied = survivors.iter().map(|survivor| survivor.point.applied).min().unwrap_or_default();
+    let in_flight = point.progress.lines.saturating_sub(applied.max(last.lines));
+    let begun = if lost.is_empty() && !queues { in_flight } else { taken + last.held.values().sum::<u64>() };
     let at_risk = begun + point.unfinished;
     let mut metrics = IntervalMetrics::default();
     metrics.count([(EVENTS.into(), taken as i64), (LOST_EVENTS.into(), at_risk as i64)]);

@@ -1,5 +1,6 @@
 //! What a member keeps of an epoch that has failed, for the first checkpoint of the next.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 use crate::error::Result;
 use crate::exchange::{Exchange, Membership};
 use crate::messages::{Barrier, Frame, LEADER, RecoveryPoint, SourceUpdate, SurvivorReport, Tick};
-use crate::progress::{TickAction, Ticker};
+use crate::progress::Ticker;
 use crate::runtime::{Engine, IntervalOutput, LocalSnapshot};
 
 /// How long the threads of a failed epoch may take to leave their functions, before their slates are given up.
@@ -21,6 +22,8 @@ const RETAIN_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct RecoveryTracker {
     point: RecoveryPoint,
+    /// How many lines the job had taken with each tick that has begun here and not ended.
+    open: VecDeque<u64>,
     /// The number and output of the last barrier, which may never commit.
     at_barrier: Option<(u64, IntervalOutput)>,
     /// Whether a tick has had anything to do since then.
@@ -38,12 +41,12 @@ impl RecoveryTracker {
     pub fn begin_tick(&mut self, tick: &mut Tick) {
         let (point, SourceUpdate { progress, entries, unfinished }) =
             (&mut self.point, tick.sources.take().map(|update| *update).unwrap_or_default());
-        point.in_flight = tick.pieces.first().map_or(0, |first| progress.lines + 1 - first.position.0);
+        self.open.push_back(progress.lines);
         for (step, spent) in point.spent.iter_mut().enumerate() {
             let limit = tick.release.iter().flatten().find(|own| own.step == step).map(|own| own.limit);
             *spent = (*spent).max(limit).max(tick.timers.then_some(tick.clock.wall));
         }
-        (point.steps, point.clock, point.progress) = (point.steps + 1, tick.clock, progress);
+        (point.ticks, point.clock, point.progress) = (point.ticks + 1, tick.clock, progress);
         point.unfinished = unfinished;
         point.entries[1].extend(entries);
         self.changed |=
@@ -51,7 +54,7 @@ impl RecoveryTracker {
     }
 
     pub fn end_tick(&mut self) {
-        (self.point.steps, self.point.in_flight) = (self.point.steps + 1, 0);
+        self.point.applied = self.open.pop_front().unwrap_or_default();
     }
 
     pub fn barrier(&mut self, number: u64, output: IntervalOutput) {
@@ -60,11 +63,9 @@ impl RecoveryTracker {
     }
 
     /// Call it once the epoch is over.
-    pub fn retain(mut self, mut engine: Engine, mut ticker: Ticker) -> Option<RetainedState> {
-        // The leader has recorded this tick's files as read.
-        if let Ok(Some(TickAction::Map(mut tick))) = ticker.next() {
-            self.begin_tick(&mut tick);
-        }
+    pub fn retain(mut self, mut engine: Engine, ticker: Ticker) -> Option<RetainedState> {
+        // The leader has recorded these ticks' files as read.
+        ticker.into_unbegun().for_each(|mut tick| self.begin_tick(&mut tick));
         let mut snapshot = engine
             .snapshot(Barrier::default())
             .inspect_err(|error| tracing::warn!(?error, "cannot keep the slates"))
@@ -91,7 +92,9 @@ impl RetainedState {
         member: usize,
         last: Option<CheckpointId>,
     ) -> Result<Option<SurvivorReport>> {
-        let Self { shards, mut snapshot, tracker: RecoveryTracker { point, at_barrier, changed }, .. } = self;
+        let Self {
+            shards, mut snapshot, tracker: RecoveryTracker { point, at_barrier, changed, .. }, ..
+        } = self;
         if epoch.0 != self.epoch.0 + 1 {
             return Ok(None);
         }

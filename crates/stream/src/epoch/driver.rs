@@ -11,7 +11,7 @@ use crate::at_most_once::{RecoveryTracker, RetainedState};
 use crate::error::{EpochError, Result};
 use crate::exchange::{Signal, SignalReceivers};
 use crate::leader::Leader;
-use crate::messages::{Barrier, Frame, LEADER, RoundStats};
+use crate::messages::{Barrier, Frame, LEADER, Report};
 use crate::progress::{TickAction, Ticker};
 use crate::runtime::{Engine, RuntimeContext};
 
@@ -24,10 +24,10 @@ pub struct EpochDriver {
 
 impl EpochDriver {
     pub fn new(engine: Engine) -> Self {
-        let RuntimeContext { plan, exchange, .. } = &engine.context;
+        let RuntimeContext { plan, exchange, rounds, .. } = &engine.context;
         let recovery =
             (plan.spec.delivery == Delivery::AtMostOnce).then(|| RecoveryTracker::new(plan.stateful.len()));
-        let ticker = Ticker::new(exchange.members.all().len(), exchange.members.me, plan.has_single_round());
+        let ticker = Ticker::new(exchange.members.all().len(), rounds.clone());
         Self { ticker, engine, recovery }
     }
 
@@ -51,7 +51,7 @@ impl EpochDriver {
             let following = following.inspect_err(|_| self.recovery = None).map_err(EpochError::panic);
             following.flatten().inspect_err(|error| control.end(error.0.clone()))
         });
-        // The leader may have opened one more tick, which a salvage must know of.
+        // The leader may have opened more ticks, which a salvage must know of.
         signals.engine.try_iter().for_each(|signal| _ = self.receive(signal));
         followed.and(led)
     }
@@ -60,20 +60,22 @@ impl EpochDriver {
     fn follow(&mut self, signals: &Receiver<Signal>) -> Result {
         let control = self.engine.context.exchange.control.clone();
         while signals.try_iter().all(|signal| self.receive(signal)) && !control.has_ended() {
-            match self.ticker.next().map_err(EpochError::transient)? {
-                Some(TickAction::Map(mut tick)) => {
+            match self.ticker.next() {
+                Some(TickAction::Map(round, mut tick)) => {
                     self.recovery.iter_mut().for_each(|recovery| recovery.begin_tick(&mut tick));
-                    self.engine.map(tick, &self.ticker)?;
+                    self.engine.map(round, tick)?;
                 }
-                Some(TickAction::Apply(batches)) => self.engine.apply(batches, &self.ticker)?,
+                Some(TickAction::Apply(arrival)) => self.engine.apply(arrival)?,
+                Some(TickAction::Report(report)) => {
+                    if report.is_last {
+                        self.end_tick();
+                    }
+                    let stats = self.engine.take_stats();
+                    self.report(Report { stats, ..report });
+                }
                 Some(TickAction::Barrier(barrier)) => {
                     self.checkpoint(barrier)?;
-                    self.report(None);
-                }
-                Some(TickAction::End(stats)) => {
-                    self.recovery.iter_mut().for_each(RecoveryTracker::end_tick);
-                    control.status.send_if_modified(|status| !std::mem::replace(&mut status.flowing, true));
-                    self.report(Some(stats));
+                    self.report(Report { is_first: true, is_last: true, stats: None });
                 }
                 None if signals.recv().is_ok_and(|signal| self.receive(signal)) => {}
                 None => break,
@@ -89,12 +91,15 @@ impl EpochDriver {
         true
     }
 
-    /// Where members end a tick together, the leader's own speaks for all.
-    fn report(&self, stats: Option<RoundStats>) {
-        let exchange = &self.engine.context.exchange;
-        if self.ticker.has_single_round || exchange.members.me == LEADER {
-            exchange.send(LEADER, Frame::Done(stats));
-        }
+    fn end_tick(&mut self) {
+        self.engine.end_tick();
+        self.recovery.iter_mut().for_each(RecoveryTracker::end_tick);
+        let status = &self.engine.context.exchange.control.status;
+        status.send_if_modified(|status| !std::mem::replace(&mut status.flowing, true));
+    }
+
+    fn report(&self, report: Report) {
+        self.engine.context.exchange.send(LEADER, Frame::Report(report));
     }
 
     /// Sets aside all that has changed, stores it in the background, and then acks it to the leader.

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{EpochError, Result};
-use crate::messages::{Message, RoundStats};
+use crate::messages::{Message, Report};
 
 /// What the engine's thread waits for.
 pub enum Signal {
@@ -25,10 +25,10 @@ pub enum Signal {
 
 /// What the leader's thread waits for.
 pub enum LeaderSignal {
-    /// As a [`Frame::Done`](crate::messages::Frame::Done) of this member.
-    Done(usize, Option<RoundStats>),
+    /// From this member.
+    Report(usize, Report),
     /// The checkpoint in flight is done with. It has these rows that sinks have yet to roll.
-    Published(Vec<Spool>),
+    Published { spools: Vec<Spool>, has_unnamed_run: bool },
     /// There may be input, an order to drain, or an ending.
     Wake,
 }

@@ -136,7 +136,7 @@ impl Exchange {
             Frame::Survivor(report) => drop(self.survivors.send(report)),
             Frame::Start(start) => drop(self.start.send(start)),
             Frame::Message(message) => self.control.signal(Signal::Message(from, message)),
-            Frame::Done(stats) => self.control.tell_leader(LeaderSignal::Done(from, stats)),
+            Frame::Report(report) => self.control.tell_leader(LeaderSignal::Report(from, report)),
             Frame::Ack(ack) => drop(self.acks.send(ack)),
             Frame::Published { id, is_whole } => self.control.status.send_modify(|status| {
                 status.published = Some(id);
@@ -177,11 +177,13 @@ impl Exchange {
                         .send(from, Frame::RpcReply(call, slates.map_or(RpcReply::Unable, RpcReply::Slates)));
                 });
             }
-            Frame::Call(call, Call::Overflow(round, batches)) => {
+            Frame::Call(call, Call::Overflow(round, waits, batches)) => {
                 let exchange = self.clone();
-                self.control.runtime.spawn_blocking(move || match exchange.overflow.add(round, &batches) {
-                    Ok(()) => exchange.send(from, Frame::RpcReply(call, RpcReply::Stored)),
-                    Err(error) => exchange.control.end(error.0),
+                self.control.runtime.spawn_blocking(move || {
+                    match exchange.overflow.add(round, waits, &batches) {
+                        Ok(()) => exchange.send(from, Frame::RpcReply(call, RpcReply::Stored)),
+                        Err(error) => exchange.control.end(error.0),
+                    }
                 });
             }
             Frame::Call(call, Call::ReadSplit(source, request)) => {

@@ -11,15 +11,15 @@ use slatemill_memory::{Budget, Use};
 use slatemill_runs::Sorter;
 
 use crate::error::Result;
-use crate::messages::{EventBatch, each_record};
+use crate::messages::{EventBatch, RoundId, each_record};
 
 /// What has come ahead of its round.
 pub struct Overflow {
     scratch: PathBuf,
     /// What each sorter may hold.
     memory: usize,
-    /// By round and group.
-    sorters: Mutex<BTreeMap<(u64, usize), Sorter>>,
+    /// By round, whether they are for [its second half](crate::messages::Call::Overflow), and group.
+    sorters: Mutex<BTreeMap<(RoundId, bool, usize), Sorter>>,
 }
 
 impl Overflow {
@@ -30,20 +30,19 @@ impl Overflow {
     }
 
     /// Blocks.
-    pub fn add(&self, round: u64, batches: &[EventBatch]) -> Result {
+    pub fn add(&self, round: RoundId, waits: bool, batches: &[EventBatch]) -> Result {
         let mut sorters = self.sorters.lock();
         batches.iter().try_for_each(|batch| {
             let new = || Sorter::new(&*self.scratch, self.memory);
-            sort_batch(sorters.entry((round, batch.group)).or_insert_with(new), batch)
+            sort_batch(sorters.entry((round, waits, batch.group)).or_insert_with(new), batch)
         })
     }
 
     /// All that came for a round that is complete, by group.
-    pub fn take(&self, round: u64) -> BTreeMap<usize, Sorter> {
+    pub fn take(&self, round: RoundId, waits: bool) -> BTreeMap<usize, Sorter> {
         let mut sorters = self.sorters.lock();
-        let later = sorters.split_off(&(round + 1, 0));
-        let complete = std::mem::replace(&mut *sorters, later);
-        complete.into_iter().map(|((_, group), sorter)| (group, sorter)).collect()
+        let complete = sorters.extract_if((round, waits, 0)..=(round, waits, usize::MAX), |_, _| true);
+        complete.map(|((.., group), sorter)| (group, sorter)).collect()
     }
 }
 

@@ -7,13 +7,13 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::handshake::connect_peers;
 use super::network::Tcp;
-use crate::messages::{EventBatch, Frame, Message, Round, RoundStats};
+use crate::messages::{EventBatch, Frame, Message, Round};
 
 #[tokio::test]
 async fn a_frame_reads_back_whole_and_a_cut_one_is_an_error() {
     let batches =
         ["one", "", "three"].map(|events| EventBatch { step: 1, group: 2, events: events.into() }).into();
-    let round = Message::Round(Round { number: 7, batches, stats: RoundStats::default() });
+    let round = Message::Round(Round { batches, sent: 7, ..Round::default() });
     let mut wire = Vec::new();
     Frame::Message(round.clone()).write(&mut wire).await.unwrap();
     let read = Frame::read(&mut &wire[..]).await.unwrap();

@@ -139,12 +139,15 @@ impl<L: Link> Committer<L> {
             let uploads = all.iter().flat_map(|ack| &ack.uploads);
             let copies = uploads.filter_map(|upload| self.state.copy_of(pending.id, upload).transpose());
             let mut records: Vec<_> = records.chain(copies).collect::<Result<_, _>>()?;
+            let has_unnamed_run = all.iter().any(|ack| ack.has_unnamed_run);
             self.commit_pending(plan, pending, all).await?;
             for run in self.last.transactions.iter().flat_map(|spool| &spool.runs) {
                 records.push(self.state.own.join(&run.name)?);
             }
             drop(collect.send((RetainedCheckpoint::new(&self.last, &self.state), records)));
-            self.exchange.control.tell_leader(LeaderSignal::Published(self.last.spools.clone()));
+            self.exchange
+                .control
+                .tell_leader(LeaderSignal::Published { spools: self.last.spools.clone(), has_unnamed_run });
         }
         Ok(())
     }

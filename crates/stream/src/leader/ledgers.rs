@@ -1,19 +1,21 @@
-//! The sources' tables. They are in shard 0, and so in the leader's first group.
+//! The sources' tables. They are in shard 0, and so on the leader.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use slatemill_connectors::Ledger;
-use slatemill_state::{KeyedState, LedgerEntry, PageRequest, hash_in_first_shard, write_ledger_entry};
-use slatemill_store::Result;
+use slatemill_state::{
+    KeyedState, LedgerEntry, PageRequest, ShardGroup, hash_in_first_shard, write_ledger_entry,
+};
+use slatemill_store::{ErrorKind, Result};
 
 const MOST_UNWRITTEN: usize = 4096;
 
 /// Values by table and key. One that is absent is deleted.
 type Changes = BTreeMap<(usize, String), Option<Vec<u8>>>;
 
-/// Writes wait here until they are flushed, since a function's call may hold the group.
+/// Writes wait here until they are flushed, so that a checkpoint has only those that came before its barrier.
 pub struct Ledgers {
     state: Arc<KeyedState>,
     unwritten: Mutex<Changes>,
@@ -30,6 +32,11 @@ impl Ledgers {
         Arc::new(SourceLedger { all: self.clone(), table })
     }
 
+    fn group(&self) -> Result<MutexGuard<'_, ShardGroup>> {
+        let group = self.state.ledgers.as_ref().map(Mutex::lock);
+        group.ok_or_else(|| ErrorKind::Invalid.at("the sources' ledgers", "the leader lacks shard 0"))
+    }
+
     pub fn is_full(&self) -> bool {
         self.unwritten.lock().len() >= MOST_UNWRITTEN
     }
@@ -39,7 +46,7 @@ impl Ledgers {
         let mut unwritten = self.unwritten.lock();
         std::mem::take(&mut *unwritten).into_iter().try_for_each(|((ledger, key), value)| {
             let entry = LedgerEntry { ledger, key, value };
-            write_ledger_entry(&mut self.state.groups[0].lock(), &entry, self.state.running())?;
+            write_ledger_entry(&mut *self.group()?, &entry, self.state.running())?;
             self.journal.lock().push(entry);
             Ok(())
         })
@@ -57,13 +64,13 @@ impl Ledger for SourceLedger {
             return Ok(value.clone());
         }
         let key = key.as_bytes();
-        self.all.state.groups[0].lock().get(self.table, hash_in_first_shard(key), key, self.running_time())
+        self.all.group()?.get(self.table, hash_in_first_shard(key), key, self.running_time())
     }
 
     fn scan(&self, after: &Option<String>, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
         self.all.flush()?;
         let page = PageRequest::new("", after, limit, usize::MAX);
-        let entries = self.all.state.groups[0].lock().scan(self.table, page, self.running_time())?.slates;
+        let entries = self.all.group()?.scan(self.table, page, self.running_time())?.slates;
         Ok(entries.into_iter().map(|(key, value)| (String::from_utf8_lossy(&key).into(), value)).collect())
     }
 

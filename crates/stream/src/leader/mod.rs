@@ -44,10 +44,10 @@ use self::tables::watch_tables;
 use crate::error::{EpochError, Result};
 use crate::exchange::{Exchange, LeaderSignal};
 use crate::messages::{
-    Barrier, Frame, LEADER, Message, Release, RoundStats, SourceProgress, SourceUpdate, TableVersion, Tick,
+    Barrier, Frame, LEADER, Message, Release, Report, SourceProgress, SourceUpdate, TableVersion, Tick,
     TickPiece,
 };
-use crate::plan::Plan;
+use crate::plan::{Plan, Rounds};
 use crate::progress::{Now, OpenTicks, Pacer, Turn, WatermarkInput, WatermarkTracker, assign_pieces};
 use crate::runtime::RuntimeContext;
 
@@ -69,15 +69,18 @@ pub struct Leader {
     /// How many lines the job has taken.
     lines: u64,
     wall: i64,
-    /// As in a [`RoundStats`], over all members.
+    /// As [`OpenTicks::pending`].
     pending: Vec<Option<i64>>,
     open: OpenTicks,
-    /// The blocks that members hold for the last tick.
+    rounds: Rounds,
+    /// The blocks that members hold, and may have yet to map.
     in_hand: Vec<Arc<RemoteText>>,
     /// When the last source ended. The timers that were due by then still go off.
     ended_at: Option<i64>,
     /// Whether held events or windows may have gone since the last final barrier, and still take room in the store.
     has_released: bool,
+    /// Whether a compaction would leave a run behind, unless the epoch ends with another checkpoint.
+    has_unnamed_run: bool,
 }
 
 enum LeaderStep {
@@ -114,6 +117,7 @@ impl Leader {
             pacer,
             event_time,
             has_released: false,
+            has_unnamed_run: false,
             plan: plan.clone(),
             exchange: exchange.clone(),
             state: state.clone(),
@@ -122,7 +126,8 @@ impl Leader {
             lines: last.lines,
             wall: last.clock.wall,
             pending: Vec::new(),
-            open: OpenTicks::new(if plan.has_single_round() { exchange.members.all().len() } else { 1 }),
+            open: OpenTicks::new(exchange.members.all().len()),
+            rounds: runtime.rounds.clone(),
             in_hand: Vec::new(),
             ended_at: None,
         })
@@ -161,8 +166,9 @@ impl Leader {
 
     fn receive(&mut self, signal: LeaderSignal) -> Result {
         match signal {
-            LeaderSignal::Done(member, stats) => return self.note_done(member, stats),
-            LeaderSignal::Published(spools) => {
+            LeaderSignal::Report(member, report) => return self.take_report(member, report),
+            LeaderSignal::Published { spools, has_unnamed_run } => {
+                self.has_unnamed_run = has_unnamed_run;
                 self.rolls.published(spools);
                 self.pacer.published();
                 self.event_time.iter_mut().for_each(EventTimeDriver::published);
@@ -172,25 +178,33 @@ impl Leader {
         Ok(())
     }
 
-    fn note_done(&mut self, member: usize, stats: Option<RoundStats>) -> Result {
+    fn take_report(&mut self, member: usize, report: Report) -> Result {
         // The wall clock was last read when the tick opened.
         let now = Now { elapsed: self.sources.started.elapsed(), wall: self.wall };
-        self.in_hand.clear();
+        if report.is_first {
+            self.in_hand.retain(|text| text.block.member != member);
+        }
         // Every member repeats what a tick's first round has shown of the times that maps set.
-        let is_first = self.open.is_furthest(member);
-        if let Some(ended) = self.open.finish(member, stats.as_ref(), now.elapsed) {
-            self.pacer.end_tick(ended);
+        let stats = report.stats.as_ref().filter(|_| report.is_first && self.open.is_furthest(member));
+        if let Some((event_time, stats)) = self.event_time.as_mut().zip(stats) {
+            event_time.tracker.admit_mapped(&stats.mapped, now);
         }
+        let ended = self.open.note(member, report, now.elapsed);
         self.pending = self.open.pending();
-        let Some(RoundStats { mapped, columns, .. }) = stats else { return Ok(()) };
-        if let Some(event_time) = self.event_time.as_mut().filter(|_| is_first) {
-            event_time.tracker.admit_mapped(&mapped, now);
-        }
-        columns.iter().try_for_each(|(sink, columns)| self.rolls.widen(*sink, columns))
+        let Some(ended) = ended else { return Ok(()) };
+        self.pacer.end_tick(&ended);
+        ended.columns.iter().try_for_each(|(sink, columns)| self.rolls.widen(*sink, columns))
     }
 
     /// Keeps the other members at work while these are held up. All but input, timers and held events waits for those.
     fn run_ahead(&mut self, behind: Vec<usize>) -> Result<LeaderStep> {
+        // Those may yet emit to these steps.
+        let waiting = self
+            .pending
+            .iter_mut()
+            .zip(&self.plan.stateful)
+            .filter(|(_, step)| self.rounds.must_wait(step.step));
+        waiting.for_each(|(time, _)| *time = None);
         if self.sources.unfinished_lines() > 0 {
             return self.take_rest_of_post(behind);
         }
@@ -256,7 +270,7 @@ impl Leader {
         }
         let closing = self.closing();
         if (self.has_released && closing == Some(Ending::Finished))
-            || (closing.is_some() && self.rolls.next().is_some())
+            || (closing.is_some() && (self.rolls.next().is_some() || self.has_unnamed_run))
         {
             self.pacer.mark_changed();
         }
@@ -369,8 +383,7 @@ impl Leader {
                 (event_time.source_watermarks(&self.plan), event_time.tracker.watermarks.mapped.clone());
         }
         let (ledgers, is_salvaged) = (&self.sources.ledgers, self.plan.spec.delivery == Delivery::AtMostOnce);
-        // A straggler may be the leader's own member, in a call that holds the ledgers' group.
-        if is_salvaged || (ledgers.is_full() && tick.behind.is_empty()) {
+        if is_salvaged || ledgers.is_full() {
             ledgers.flush()?;
         }
         let entries = std::mem::take(&mut *ledgers.journal.lock());
@@ -395,7 +408,7 @@ impl Leader {
         let is_releasing = self.event_time.as_ref().is_some_and(|event_time| event_time.is_releasing);
         let (clock, is_last) = (self.clock(), self.closing().is_some());
         let is_final = self.closing() == Some(Ending::Finished);
-        self.has_released &= !is_final;
+        (self.has_released, self.has_unnamed_run) = (self.has_released && !is_final, false);
         // A purge waits for the last barrier, after which nothing can store the key again.
         let erasures = Vec::from_iter(
             self.exchange.erasures.lock().extract_if(.., |(erasure, _)| is_last || !erasure.purges),

@@ -20,13 +20,13 @@ pub struct SourceUpdate {
 /// furthest point covers all that any survivor has applied.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RecoveryPoint {
-    /// Goes up when a tick opens, and when it ends.
-    pub steps: u64,
+    /// How many ticks it knows of.
+    pub ticks: u64,
     pub clock: JobClock,
     /// Where the sources stand after the last tick.
     pub progress: SourceProgress,
-    /// How many lines that tick has, unless it has ended.
-    pub in_flight: u64,
+    /// How many lines the job had taken with the last tick that has ended here.
+    pub applied: u64,
     /// How many lines of a post are taken, and in no tick yet.
     pub unfinished: u64,
     /// What the sources' ledgers gained before the last barrier, and since. All before that is committed.

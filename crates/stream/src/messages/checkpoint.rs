@@ -19,6 +19,8 @@ pub struct SourceProgress {
 pub struct CheckpointAck {
     pub member: usize,
     pub layout: Layout,
+    /// As [`SlateStore::has_unnamed_run`](slatemill_state::SlateStore::has_unnamed_run).
+    pub has_unnamed_run: bool,
     pub uploads: Vec<Upload>,
     /// By sink.
     pub spooled: Vec<(usize, SpoolRun)>,

@@ -19,7 +19,7 @@ use super::at_most_once::SurvivorReport;
 use super::checkpoint::CheckpointAck;
 use super::event::EventRecord;
 use super::producer::{ProducerName, ProducerRequest, ProducerState};
-use super::tick::{Erasure, EventBatch, Message, Round, RoundStats, TableVersion};
+use super::tick::{Erasure, EventBatch, Message, Report, Round, RoundId, TableVersion};
 
 const MAX_FRAME_BYTES: u64 = 1 << 30;
 /// More room than this is made only as bytes arrive.
@@ -34,8 +34,7 @@ pub enum Frame {
     /// The leader's first frame.
     Start(EpochStart),
     Message(Message),
-    /// For the leader: a member has finished a tick, with these stats, or else a barrier.
-    Done(Option<RoundStats>),
+    Report(Report),
     /// A member's share of the checkpoint in flight is in the store.
     Ack(CheckpointAck),
     /// A checkpoint is committed, and its marker and sink files are in place. It is whole unless it has rows that a sink
@@ -79,8 +78,9 @@ pub enum Call {
     HoldBlock(usize, BlockText),
     FetchBlock(u64),
     Producer(Box<ProducerName>, ProducerRequest),
-    /// Events that belong to the round with this number, and did not fit in the memory for it.
-    Overflow(u64, Vec<EventBatch>),
+    /// Events that belong to this round, and did not fit in the memory for it. With true, they are for the steps that
+    /// wait for a straggler while others take that round.
+    Overflow(RoundId, bool, Vec<EventBatch>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ impl Frame {
                 tick.pieces.iter_mut().map(|piece| &mut piece.text).collect()
             }
             Self::Message(Message::Round(Round { batches, .. }))
-            | Self::Call(_, Call::Overflow(_, batches)) => {
+            | Self::Call(_, Call::Overflow(_, _, batches)) => {
                 batches.iter_mut().map(|batch| &mut batch.events).collect()
             }
             Self::Call(_, Call::Post(post)) => vec![&mut post.text],

@@ -21,6 +21,6 @@ pub use self::mapped::{MappedTime, OWN_TIME};
 pub use self::metrics::{IntervalMetrics, StateChange, StepLoad};
 pub use self::producer::{ProducerName, ProducerRequest, ProducerState};
 pub use self::tick::{
-    Barrier, Erasure, EventBatch, LEADER, Message, Release, Roll, Round, RoundStats, StepRelease,
-    TableVersion, Tick, TickPiece,
+    Barrier, Erasure, EventBatch, LEADER, Message, Release, Report, Roll, Round, RoundId, RoundStats,
+    StepRelease, TableVersion, Tick, TickPiece,
 };

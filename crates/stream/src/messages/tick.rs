@@ -39,11 +39,20 @@ pub struct Tick {
     pub replayed: String,
     /// Present under `atMostOnce`.
     pub sources: Option<Box<SourceUpdate>>,
-    /// The members that are still at an earlier tick. They have no pieces, and nobody waits for their first round.
+    /// The members that are still at an earlier tick. They have no pieces.
     pub behind: Vec<usize>,
     /// All of the tick's lines in order, so that any member can say where an event came from. Only the receiver's own
     /// pieces have their text.
     pub pieces: Vec<TickPiece>,
+}
+
+impl Tick {
+    /// Whether `member` sends a first round. In a tick that has nothing to do all do, which shows that they are there.
+    pub fn is_sender(&self, member: usize) -> bool {
+        let is_empty =
+            self.pieces.is_empty() && !self.timers && self.release.is_none() && self.behind.is_empty();
+        is_empty || self.pieces.iter().any(|piece| piece.member == member)
+    }
 }
 
 /// It has an entry for each stateful step that has anything to take.
@@ -85,12 +94,30 @@ impl TickPiece {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Round {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RoundId {
     /// Counts up through the epoch.
-    pub number: u64,
+    pub tick: u64,
+    /// How many of that tick's rounds come before it.
+    pub depth: u64,
+}
+
+impl RoundId {
+    /// The round for what applying this one emits.
+    pub fn next(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
+}
+
+/// One member's part of a round, for one other.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Round {
+    pub id: RoundId,
     pub batches: Vec<EventBatch>,
-    pub stats: RoundStats,
+    /// How many bytes of events it sent in this round, to anyone.
+    pub sent: u64,
+    /// In a tick's first round, what maps have made of its pieces.
+    pub mapped: Vec<MappedTime>,
 }
 
 /// Events for one step in one of the receiver's groups.
@@ -102,16 +129,26 @@ pub struct EventBatch {
     pub events: Bytes,
 }
 
-/// A member's state as it sends a round.
+/// Tells the leader how far a member has come. Every member makes the same reports of a tick.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// Whether it is the member's first of that tick, and whether its last. A barrier has one that is both.
+    pub is_first: bool,
+    pub is_last: bool,
+    /// Present if it has done any work since its last.
+    pub stats: Option<RoundStats>,
+}
+
+/// A member's state as it reports.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RoundStats {
-    /// How many bytes of events it sent in this round, to anyone.
+    /// The most bytes of events that it has sent in a round since its last report.
     pub sent: u64,
     /// How many bytes of slates and sink lines the next checkpoint has to take from it.
     pub dirty: u64,
     /// For each updater, a time that none of its timers and held events is before, if it may have any.
     pub pending: Vec<Option<i64>>,
-    /// What maps have made of its pieces, in a tick's first round.
+    /// After a tick's first round, what maps have made of all of its pieces.
     pub mapped: Vec<MappedTime>,
     /// The sinks whose rows have shown new columns.
     pub columns: Vec<(usize, LearnedColumns)>,

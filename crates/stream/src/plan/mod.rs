@@ -3,6 +3,7 @@
 mod event;
 mod line_index;
 mod parser;
+mod rounds;
 mod step;
 mod time;
 mod window;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use slatemill_connectors::{
     FolderSink, Sink, Source, SourceKind, SpecContext, SpoolTarget, build_sink, build_source,
 };
-use slatemill_crds::stream::{Delivery, Graph, Step, StepStreams, StreamId, StreamTable, Subscriber};
+use slatemill_crds::stream::{Graph, Step, StreamId, StreamTable, Subscriber};
 use slatemill_crds::{Job, StreamJob, StreamJobSpec};
 use slatemill_formats::partition_folder;
 use slatemill_state::{Layout, RestorePoint, StateFolder, TableSpec};
@@ -24,6 +25,7 @@ pub use self::line_index::LineIndex;
 pub use self::parser::{
     EventParser, MAX_KEY_BYTES, NOT_TEXT, TOO_FAR_AHEAD, millis, unfit_key, within_limit,
 };
+pub use self::rounds::Rounds;
 pub use self::step::{
     ENTRY_TABLE, HELD_TABLE, PARKED_TABLE, Selector, StatefulStep, StepKind, StepTables, WINDOW_TABLE,
     WindowAssigner, WindowPlan, aggregation_of,
@@ -164,23 +166,6 @@ impl Plan {
     /// The tables that `layout` has and the job does not.
     pub fn dropped_tables<'a>(&self, layout: &'a Layout) -> Vec<&'a str> {
         layout.steps().filter(|stored| self.tables.iter().all(|table| table.name != *stored)).collect()
-    }
-
-    /// Whether a member that has applied a tick's first round is done with the tick, whatever the others do. Nothing that
-    /// it emits then crosses the exchange again, and no salvage needs all members in step.
-    pub fn has_single_round(&self) -> bool {
-        let feeds_updater = |step: &StatefulStep| {
-            let after = self.graph.steps_after(&self.graph.steps[step.step..=step.step]);
-            self.stateful.iter().any(|later| after[later.step])
-        };
-        // A time that a map has set is found late only at the updater, and its dead letter is the source's.
-        let feeds_back = |(source, streams): (&SourcePlan, &StepStreams)| {
-            source.is_mapped && !self.graph.stream(streams.errors).readers.is_empty()
-        };
-        self.spec.delivery != Delivery::AtMostOnce
-            && !self.sources.iter().zip(&self.graph.sources).any(feeds_back)
-            && !self.graph.steps.iter().any(|step| step.on_cycle)
-            && !self.stateful.iter().any(feeds_updater)
     }
 
     /// Only a bucket charges for checkpoints.

@@ -1,12 +1,17 @@
 //! The tick protocol, with no I/O and no clock.
 //!
-//! The leader opens a tick by sending lines out. Each member maps its share, and then sends every member one
-//! `Round`, which holds the events for that member's shards and says whether it sent any to anyone. A member that
-//! has all of a round applies it and sends the next. A round in which nobody sent anything ends the tick, and every
-//! member sees that for itself. So between ticks no event is in flight, and a `Barrier` there is a consistent cut.
+//! The leader opens a tick by sending lines out. Each member that has some maps them, and then sends every member one
+//! `Round`, which holds the events for that member's shards. A member that has all of a round applies it, and reports
+//! to the leader. Where updaters feed updaters, it also sends the next round, which says whether it sent any events to
+//! anyone. A round in which nobody did ends the tick, and every member sees that for itself. So between ticks no event is in
+//! flight, and a `Barrier` there is a consistent cut.
 //!
-//! In a job with a single round, each member instead tells the leader when it has applied the first. If one is held up in a
-//! slow call, the leader opens some more ticks in which that one maps nothing. Its events wait in its inbox, in order.
+//! If a member is held up in a slow call, the leader opens some more ticks in which that one maps nothing. Its events wait
+//! for it, in order. The others apply those ticks' first rounds, but not to steps that later rounds can reach. The rest needs
+//! every member, and is then applied one tick after another. So each step gets what it would have got anyway.
+//!
+//! Where no step can tell the order of its events, a member reports as soon as it has mapped. So the leader sees a slow map too,
+//! and the others apply what they have of its round.
 
 mod assign;
 mod open_ticks;
@@ -22,5 +27,5 @@ pub use self::assign::assign_pieces;
 pub use self::open_ticks::{OpenTicks, Turn};
 pub use self::pacer::{Pacer, RateLimit};
 pub use self::scopes::{ReleaseOrder, Scopes, release_limit};
-pub use self::ticker::{TickAction, Ticker};
+pub use self::ticker::{Arrival, Steps, TickAction, Ticker};
 pub use self::watermark::{Now, WatermarkInput, WatermarkTracker};

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use crate::messages::RoundStats;
+use slatemill_formats::LearnedColumns;
 
-/// A member is a straggler once it has been at one tick for this long after another has finished that.
+use crate::messages::Report;
+
+/// A member is a straggler once it has been at one round for this long after another has applied that.
 const STRAGGLER_TIME: Duration = Duration::from_millis(500);
 /// Each takes room in a straggler's inbox, however few events it has.
 const MOST_OPEN: u64 = 10_000;
 
 pub struct OpenTicks {
-    /// Those that the leader hears from.
     members: Vec<MemberProgress>,
     /// How many ticks are open, counting a barrier as one.
     open: u64,
@@ -20,12 +21,15 @@ pub struct OpenTicks {
 
 #[derive(Clone, Default)]
 struct MemberProgress {
-    /// How many of the open ticks it has finished.
-    done: u64,
-    /// Since when it has been at a tick that another has finished.
+    /// Of the open ticks: how many first reports it has made, how many others, and how many it has ended.
+    firsts: u64,
+    others: u64,
+    ended: u64,
+    /// Since when it has been short of a report that another has made.
     late_since: Option<Duration>,
-    /// The `sent` of those ticks together, and the rest as of the last.
+    /// The `sent` and `columns` of those ticks together, and the rest as of its last report.
     sent: u64,
+    columns: Vec<(usize, LearnedColumns)>,
     dirty: u64,
     pending: Vec<Option<i64>>,
 }
@@ -53,13 +57,14 @@ pub enum Turn {
 pub struct EndedTick {
     pub bytes: usize,
     pub took: Duration,
-    /// As in a [`RoundStats`].
+    /// The greatest of any member's [stats](crate::messages::RoundStats).
     pub sent: u64,
     pub dirty: u64,
+    /// Those of all members, in their order.
+    pub columns: Vec<(usize, LearnedColumns)>,
 }
 
 impl OpenTicks {
-    /// The leader hears from the first so many members.
     pub fn new(members: usize) -> Self {
         Self { members: vec![MemberProgress::default(); members], open: 0, ticks: None }
     }
@@ -73,37 +78,46 @@ impl OpenTicks {
         self.open += 1;
     }
 
-    /// Whether no other member has finished the tick that this one is at.
+    /// Whether no other member has made the first report that this one is to make next.
     pub fn is_furthest(&self, member: usize) -> bool {
-        let furthest = self.members.iter().map(|member| member.done).max();
-        self.members.get(member).map(|own| own.done) == furthest
+        self.members.get(member).map(|own| own.firsts) == Some(self.furthest().0)
     }
 
-    /// A member has finished its oldest tick, or with no `stats` a barrier. Gives the ticks if they are over now.
-    pub fn finish(&mut self, member: usize, stats: Option<&RoundStats>, now: Duration) -> Option<EndedTick> {
+    /// Takes a member's report. Gives the ticks if they are over now.
+    pub fn note(&mut self, member: usize, report: Report, now: Duration) -> Option<EndedTick> {
         let own = self.members.get_mut(member)?;
-        (own.done, own.late_since) = (own.done + 1, None);
-        if let Some(stats) = stats {
-            (own.sent, own.dirty, own.pending) = (own.sent + stats.sent, stats.dirty, stats.pending.clone());
+        *if report.is_first { &mut own.firsts } else { &mut own.others } += 1;
+        (own.ended, own.late_since) = (own.ended + u64::from(report.is_last), None);
+        if let Some(stats) = report.stats {
+            own.sent = if report.is_first { own.sent + stats.sent } else { own.sent.max(stats.sent) };
+            (own.dirty, own.pending) = (stats.dirty, stats.pending);
+            own.columns.extend(stats.columns);
         }
-        let furthest = self.members.iter().map(|member| member.done).max()?;
-        for late in self.members.iter_mut().filter(|member| member.done < furthest) {
+        let (firsts, others) = self.furthest();
+        for late in self.members.iter_mut().filter(|member| member.firsts < firsts || member.others < others)
+        {
             late.late_since.get_or_insert(now);
         }
-        if self.members.iter().any(|member| member.done < self.open) {
+        if self.members.iter().any(|member| member.ended < self.open) {
             return None;
         }
         let (sent, dirty) = (self.sent(), self.members.iter().map(|member| member.dirty).max()?);
-        self.members.iter_mut().for_each(|member| (member.done, member.sent) = (0, 0));
+        let mut columns = Vec::new();
+        for member in &mut self.members {
+            (member.firsts, member.others, member.ended, member.sent) = Default::default();
+            columns.append(&mut member.columns);
+        }
         self.open = 0;
-        self.ticks.take().map(|(opened, bytes)| EndedTick { bytes, took: now - opened, sent, dirty })
+        self.ticks.take().map(|(opened, bytes)| EndedTick { bytes, took: now - opened, sent, dirty, columns })
     }
 
     pub fn turn(&self, lead: Lead, now: Duration) -> Turn {
         if self.open == 0 {
             return Turn::BetweenTicks;
         }
-        let behind = Vec::from_iter((0..self.members.len()).filter(|at| self.members[*at].done < self.open));
+        let others = self.furthest().1;
+        let is_behind = |member: &MemberProgress| member.firsts < self.open || member.others < others;
+        let behind = Vec::from_iter((0..self.members.len()).filter(|at| is_behind(&self.members[*at])));
         let has_room = self.ticks.is_some_and(|(_, bytes)| bytes < lead.bytes)
             && self.sent() < lead.sent
             && self.open < MOST_OPEN;
@@ -115,12 +129,19 @@ impl OpenTicks {
         }
     }
 
-    /// As in a [`RoundStats`], over the members that have finished every tick.
+    /// As in their [stats](crate::messages::RoundStats), over the members that have made every first report.
     pub fn pending(&self) -> Vec<Option<i64>> {
-        let finished = self.members.iter().filter(|member| member.done == self.open);
+        let finished = self.members.iter().filter(|member| member.firsts == self.open);
         let steps = self.members.iter().map(|member| member.pending.len()).max().unwrap_or_default();
         let earliest = |step| finished.clone().filter_map(|member| *member.pending.get(step)?).min();
         (0..steps).map(earliest).collect()
+    }
+
+    /// The most `firsts`, and the most `others`.
+    fn furthest(&self) -> (u64, u64) {
+        self.members
+            .iter()
+            .fold((0, 0), |most, member| (member.firsts.max(most.0), member.others.max(most.1)))
     }
 
     fn sent(&self) -> u64 {

@@ -71,7 +71,7 @@ impl Pacer {
         Lead { bytes: bytes as usize, sent: self.round_bytes as u64 }
     }
 
-    pub fn end_tick(&mut self, EndedTick { bytes, took, sent, dirty }: EndedTick) {
+    pub fn end_tick(&mut self, &EndedTick { bytes, took, sent, dirty, .. }: &EndedTick) {
         (self.dirty, self.taken) = (dirty, self.taken + bytes as u64);
         self.demand.has_changes |= bytes > 0 || dirty > 0;
         if bytes == 0 {

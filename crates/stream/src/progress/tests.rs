@@ -1,4 +1,4 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,8 +7,9 @@ use slatemill_connectors::Lines;
 use super::assign::assign_pieces;
 use super::open_ticks::{EndedTick, Lead, OpenTicks, Turn};
 use super::pacer::{Pacer, RateLimit};
-use super::ticker::{TickAction, Ticker};
-use crate::messages::{Barrier, EventBatch, LinePosition, Message, RoundStats, Tick};
+use super::ticker::{Arrival, Steps, TickAction, Ticker};
+use crate::messages::{Barrier, EventBatch, LinePosition, Message, Report, Round, RoundId, RoundStats, Tick};
+use crate::plan::Rounds;
 
 const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -17,7 +18,7 @@ const fn ms(millis: u64) -> Duration {
 const FAR: Lead = Lead { bytes: 1000, sent: 1000 };
 
 fn tick(bytes: usize, took: Duration) -> EndedTick {
-    EndedTick { bytes, took, sent: 0, dirty: 0 }
+    EndedTick { bytes, took, sent: 0, dirty: 0, columns: Vec::new() }
 }
 
 fn pacer(threads: usize) -> Pacer {
@@ -28,92 +29,121 @@ fn pacer(threads: usize) -> Pacer {
 /// passes so fast that any member may count as a straggler.
 #[test]
 fn a_barrier_never_finds_an_event_in_flight_and_ticks_keep_their_order_however_messages_interleave() {
-    let mut ticks_ahead = 0;
+    let (mut ticks_ahead, mut overtaken) = (0, [0; 3]);
     for seed in 0..400 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (members, is_single) = (random.usize(1..5), random.bool());
-        let mut tickers = Vec::from_iter((0..members).map(|me| Ticker::new(members, me, is_single)));
-        let mut open = OpenTicks::new(if is_single { members } else { 1 });
-        let mut links = vec![VecDeque::new(); members * members];
-        let (mut made, mut applied, mut begun) = (vec![0; members], vec![0; members], vec![0; members]);
-        let (mut now, mut in_flight) = (ms(0), vec![Vec::new(); members]);
-        while in_flight.iter().any(|counts| counts.len() < 4) {
+        let (members, kind) = (
+            random.usize(1..5),
+            [Rounds::Unordered, Rounds::One, Rounds::Several(Vec::new())][seed as usize % 3].clone(),
+        );
+        let most_hops = if let Rounds::Several(_) = kind { 5 } else { 0 };
+        let mut tickers = Vec::from_iter((0..members).map(|_| Ticker::new(members, kind.clone())));
+        let (mut open, mut links) = (OpenTicks::new(members), vec![VecDeque::new(); members * members]);
+        // Each member's last first round and last later round, and the tokens that are not applied yet.
+        let (mut last, mut in_flight) = (vec![[None; 2]; members], 0);
+        let (mut now, mut barriers, mut unsent) = (ms(0), 0, BTreeMap::new());
+        for _ in 0..1_000_000 {
             now += ms(50);
             let order = match open.turn(FAR, now) {
-                Turn::BetweenTicks if random.bool() => Some(Message::Barrier(Barrier::default())),
-                Turn::BetweenTicks => Some(Message::Tick(Tick::default())),
-                Turn::AheadOf(behind) => Some(Message::Tick(Tick { behind, ..Tick::default() })),
+                Turn::BetweenTicks if barriers == 4 => break,
+                Turn::BetweenTicks if random.bool() => {
+                    assert_eq!(in_flight, 0, "seed {seed}");
+                    barriers += 1;
+                    open.open_barrier();
+                    Some(Message::Barrier(Barrier::default()))
+                }
+                Turn::BetweenTicks => Some(Message::Tick(tick_for(members, Vec::new(), &mut random))),
+                Turn::AheadOf(behind) => {
+                    ticks_ahead += 1;
+                    Some(Message::Tick(tick_for(members, behind, &mut random)))
+                }
                 Turn::Wait(_) => None,
             };
             if let Some(order) = order {
-                ticks_ahead += usize::from(matches!(&order, Message::Tick(tick) if !tick.behind.is_empty()));
-                if let Message::Tick(_) = order {
-                    open.open_tick(100, now)
-                } else {
-                    open.open_barrier()
-                }
+                matches!(order, Message::Tick(_)).then(|| open.open_tick(100, now));
                 links[..members].iter_mut().for_each(|link| link.push_back(order.clone()));
             }
             let (from, me) = (random.usize(..members), random.usize(..members));
             if let Some(message) = links[from * members + me].pop_front() {
                 tickers[me].receive(from, message);
             }
-            let tokens: Vec<u8> = match tickers[me].next().unwrap() {
-                Some(TickAction::Map(_)) => {
-                    begun[me] += 1;
-                    if !tickers[me].is_sender() {
+            let (id, tokens): (_, Vec<u8>) = match tickers[me].next() {
+                Some(TickAction::Map(id, tick)) if tick.is_sender(me) => {
+                    (id, (0..random.u8(..3)).map(|_| random.u8(..=most_hops)).collect())
+                }
+                Some(TickAction::Apply(Arrival { id, steps, batches, .. })) => {
+                    assert!(batches.iter().all(|batch| batch.step as u64 == id.tick), "seed {seed}");
+                    let before = last[me][usize::from(id.depth > 0 || steps == Steps::Waiting)].replace(id);
+                    assert!(before < Some(id) || kind == Rounds::Unordered, "seed {seed}");
+                    let latest: Option<RoundId> = before.max(last[me][0]);
+                    overtaken[seed as usize % 3] += usize::from(latest.is_some_and(|it| it.tick > id.tick));
+                    let hops = batches.iter().map(|batch| batch.events[0]);
+                    unsent.entry((me, id)).or_insert(Vec::new()).extend(hops);
+                    if steps == Steps::Leading {
                         continue;
                     }
-                    (0..random.u8(..3)).map(|_| if is_single { 0 } else { random.u8(..6) }).collect()
-                }
-                Some(TickAction::Apply(batches)) => {
-                    assert!(batches.iter().all(|batch| batch.step == begun[me]), "seed {seed}");
-                    applied[me] += batches.len();
-                    batches.iter().filter_map(|batch| batch.events[0].checked_sub(1)).collect()
-                }
-                Some(last) => {
-                    if let TickAction::Barrier(_) = last {
-                        in_flight[me].push(made[me] as i64 - applied[me] as i64);
+                    let hops = unsent.remove(&(me, id)).unwrap();
+                    in_flight -= hops.len();
+                    if most_hops == 0 {
+                        continue;
                     }
-                    open.finish(me, None, now);
+                    (id.next(), hops.iter().filter_map(|left| left.checked_sub(1)).collect())
+                }
+                Some(TickAction::Report(report)) => {
+                    open.note(me, report, now);
                     continue;
                 }
-                None => continue,
+                Some(TickAction::Barrier(_)) => {
+                    open.note(me, Report { is_first: true, is_last: true, stats: None }, now);
+                    continue;
+                }
+                _ => continue,
             };
-            made[me] += tokens.len();
-            let mut batches = vec![Vec::new(); members];
+            in_flight += tokens.len();
+            let mut parts = vec![Round { id, sent: tokens.len() as u64, ..Round::default() }; members];
             for hops in tokens {
-                let batch = EventBatch { step: begun[me], group: 0, events: vec![hops].into() };
-                batches[random.usize(..members)].push(batch);
+                let batch = EventBatch { step: id.tick as usize, group: 0, events: vec![hops].into() };
+                parts[random.usize(..members)].batches.push(batch);
             }
-            for (to, message) in tickers[me].send(batches, RoundStats::default()) {
-                links[me * members + to].push_back(message);
+            for (to, part) in parts.into_iter().enumerate() {
+                links[me * members + to].push_back(Message::Round(part));
             }
         }
-        assert!(
-            (0..4).all(|index| in_flight.iter().map(|counts| counts[index]).sum::<i64>() == 0),
-            "seed {seed}"
-        );
+        assert_eq!(barriers, 4, "seed {seed}");
     }
-    assert!(ticks_ahead > 100, "{ticks_ahead}");
+    assert!(ticks_ahead > 100 && overtaken[0] > 20 && overtaken[2] > 20, "{ticks_ahead}, {overtaken:?}");
+}
+
+/// Some of the members that are not `behind` have lines in it.
+fn tick_for(members: usize, behind: Vec<usize>, random: &mut fastrand::Rng) -> Tick {
+    let threads = Vec::from_iter((0..members).map(|member| u32::from(!behind.contains(&member))));
+    let count = random.u64(..4);
+    let lines = Lines::new("".into(), 1, count, "1\n".repeat(count as usize).into());
+    Tick {
+        pieces: assign_pieces(vec![(0, lines)], &threads, 0),
+        timers: random.bool(),
+        behind,
+        ..Tick::default()
+    }
 }
 
 #[test]
 fn the_leader_runs_ahead_of_a_straggler_only_so_far_and_then_lets_it_catch_up() {
     let (mut open, stats) =
         (OpenTicks::new(2), RoundStats { pending: vec![Some(7)], ..RoundStats::default() });
+    let done = || Report { is_first: true, is_last: true, stats: Some(stats.clone()) };
     open.open_tick(400, ms(0));
     assert_eq!(open.turn(FAR, ms(9000)), Turn::Wait(Duration::MAX));
-    open.finish(1, Some(&stats), ms(9000));
+    open.note(1, done(), ms(9000));
     assert_eq!(open.turn(FAR, ms(9100)), Turn::Wait(ms(400)));
     assert_eq!(open.turn(FAR, ms(9500)), Turn::AheadOf(vec![0]));
     open.open_tick(400, ms(9500));
-    open.finish(1, Some(&stats), ms(9600));
+    open.note(1, done(), ms(9600));
     assert_eq!((open.turn(FAR, ms(9600)), open.pending()), (Turn::AheadOf(vec![0]), vec![Some(7)]));
     assert_eq!(open.turn(Lead { bytes: 800, ..FAR }, ms(9600)), Turn::Wait(Duration::MAX));
-    assert!(open.finish(0, Some(&stats), ms(9700)).is_none());
+    assert!(open.note(0, done(), ms(9700)).is_none());
     assert_eq!(open.turn(FAR, ms(9700)), Turn::Wait(ms(500)));
-    let ended = open.finish(0, Some(&stats), ms(9800)).unwrap();
+    let ended = open.note(0, done(), ms(9800)).unwrap();
     assert_eq!((ended.bytes, ended.took, open.turn(FAR, ms(9800))), (800, ms(9800), Turn::BetweenTicks));
 }
 
@@ -145,7 +175,7 @@ fn ticks_grow_for_fast_functions_and_shrink_for_slow_or_prolific_ones() {
         for _ in 0..20 {
             let bytes = pacer.budget();
             let took = Duration::from_nanos(bytes as u64 * nanos_per_byte);
-            pacer.end_tick(EndedTick { sent: bytes as u64 * growth, ..tick(bytes, took) });
+            pacer.end_tick(&EndedTick { sent: bytes as u64 * growth, ..tick(bytes, took) });
         }
         pacer.budget()
     };
@@ -157,14 +187,14 @@ fn ticks_grow_for_fast_functions_and_shrink_for_slow_or_prolific_ones() {
 #[test]
 fn checkpoints_come_one_at_a_time_and_only_after_a_change() {
     let mut pacer = pacer(1);
-    pacer.end_tick(tick(0, ms(1)));
+    pacer.end_tick(&tick(0, ms(1)));
     assert_eq!(pacer.checkpoint_at(true), None);
-    pacer.end_tick(tick(10, ms(1)));
+    pacer.end_tick(&tick(10, ms(1)));
     assert_eq!(pacer.checkpoint_at(false), Some(ms(5000)));
     pacer.demand.is_awaited = true;
     assert_eq!(pacer.checkpoint_at(false), Some(ms(200)));
     pacer.begin_checkpoint(ms(200));
-    pacer.end_tick(EndedTick { dirty: 1 << 30, ..tick(10, ms(1)) });
+    pacer.end_tick(&EndedTick { dirty: 1 << 30, ..tick(10, ms(1)) });
     assert_eq!((pacer.checkpoint_at(true), pacer.is_paused()), (None, true));
     pacer.published();
     assert_eq!(pacer.checkpoint_at(false), Some(ms(200)));
@@ -176,7 +206,7 @@ fn ticks_that_are_slow_at_any_size_grow_and_those_that_are_slow_by_their_size_st
         let mut pacer = pacer(2);
         let sizes = Vec::from_iter((0..100).map(|_| {
             let bytes = pacer.budget();
-            pacer.end_tick(tick(bytes, took(bytes)));
+            pacer.end_tick(&tick(bytes, took(bytes)));
             bytes
         }));
         (*sizes.iter().max().unwrap(), sizes[50..].iter().sum::<usize>() / 50)
@@ -191,7 +221,7 @@ fn ticks_that_are_slow_at_any_size_grow_and_those_that_are_slow_by_their_size_st
 fn a_trickle_stretches_the_interval_until_more_comes() {
     let (mut pacer, mut gaps) = (pacer(1), Vec::new());
     for bytes in [[10; 14].as_slice(), &[1 << 20, 10]].concat() {
-        pacer.end_tick(tick(bytes, ms(1)));
+        pacer.end_tick(&tick(bytes, ms(1)));
         gaps.push(pacer.begin_checkpoint(pacer.checkpoint_at(false).unwrap()).as_secs());
         pacer.published();
     }

@@ -1,140 +1,182 @@
 //! One member's side of the protocol.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use slatemill_formats::LearnedColumns;
-
-use crate::messages::{Barrier, EventBatch, MappedTime, Message, Round, RoundStats, Tick};
+use crate::messages::{Barrier, EventBatch, MappedTime, Message, Report, Round, RoundId, Tick};
+use crate::plan::Rounds;
 
 /// Turns messages, which arrive in order from each member but interleaved at will, into what to do next.
 pub struct Ticker {
-    me: usize,
-    /// As [`Plan::has_single_round`](crate::plan::Plan::has_single_round).
-    pub has_single_round: bool,
+    members: usize,
+    kind: Rounds,
     /// The leader's ticks and barriers.
-    orders: VecDeque<TickAction>,
-    /// Each member's rounds.
-    inboxes: Vec<VecDeque<Round>>,
-    /// The members that send the round in hand.
-    senders: Vec<usize>,
-    /// Whether that round is this member's alone, and only ends its tick.
-    is_alone: bool,
-    /// The number of the round to send or complete next.
-    round: u64,
-    /// Present during a tick: the most that a member has sent in any of its rounds.
-    peak: Option<u64>,
-    /// What all members have reported in this tick, in the order of their pieces.
-    mapped: Vec<MappedTime>,
-    columns: Vec<(usize, LearnedColumns)>,
+    orders: VecDeque<Message>,
+    /// The parts of each round that have come and are not applied yet, by their senders.
+    parts: BTreeMap<RoundId, BTreeMap<usize, Round>>,
+    /// How many ticks have begun here.
+    begun: u64,
+    /// The tick whose first round is awaited before another may begin.
+    first: Option<OpenTick>,
+    /// The other ticks that have not ended, oldest first.
+    open: VecDeque<OpenTick>,
+    /// What to report once the action in hand is done.
+    report: Option<Report>,
+}
+
+#[derive(Clone, Copy)]
+struct OpenTick {
+    awaited: RoundId,
+    /// How many parts of that round are not applied yet. Absent once all of the tick is.
+    left: Option<usize>,
+    steps: Steps,
 }
 
 #[derive(Debug)]
 pub enum TickAction {
-    /// Map this member's pieces, and [`send`](Ticker::send) a round.
-    Map(Tick),
-    /// Apply these events, which are in the order of their senders, and [`send`](Ticker::send) a round.
-    Apply(Vec<EventBatch>),
-    /// The tick is over here. The stats are those of the member that is furthest along in each respect, among those that
-    /// sent its last round.
-    End(RoundStats),
+    /// Map this member's pieces, and send them as this round if it [is a sender](Tick::is_sender).
+    Map(RoundId, Tick),
+    Apply(Arrival),
+    /// Add this member's stats, and tell the leader. If it is the last, the oldest tick is over here.
+    Report(Report),
     Barrier(Barrier),
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("member {0} sent a message out of turn")]
-pub struct OutOfTurn(usize);
+/// Events to apply. Under [`Rounds::Several`] what they lead to is sent as the next round.
+#[derive(Debug)]
+pub struct Arrival {
+    pub id: RoundId,
+    pub steps: Steps,
+    /// In the order of their senders.
+    pub batches: Vec<EventBatch>,
+    /// In the order of their pieces.
+    pub mapped: Vec<MappedTime>,
+}
+
+/// The steps that are given a round now. In a tick that is ahead of a straggler, the first round is applied in two halves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Steps {
+    All,
+    /// Those that [need not wait](Rounds::must_wait). The events of the others are put by.
+    Leading,
+    /// Those others, once all earlier ticks have ended.
+    Waiting,
+}
+
+impl Steps {
+    pub fn includes(self, rounds: &Rounds, step: usize) -> bool {
+        self == Self::All || rounds.must_wait(step) == (self == Self::Waiting)
+    }
+}
 
 impl Ticker {
-    pub fn new(members: usize, me: usize, has_single_round: bool) -> Self {
-        Self {
-            me,
-            has_single_round,
-            orders: VecDeque::new(),
-            senders: Vec::new(),
-            is_alone: false,
-            inboxes: vec![VecDeque::new(); members],
-            round: 0,
-            peak: None,
-            mapped: Vec::new(),
-            columns: Vec::new(),
-        }
+    pub fn new(members: usize, kind: Rounds) -> Self {
+        let (orders, parts, begun, first, open, report) = Default::default();
+        Self { members, kind, orders, parts, begun, first, open, report }
     }
 
     pub fn receive(&mut self, from: usize, message: Message) {
         match message {
-            Message::Tick(tick) => self.orders.push_back(TickAction::Map(tick)),
-            Message::Barrier(barrier) => self.orders.push_back(TickAction::Barrier(barrier)),
-            Message::Round(round) => self.inboxes[from].push_back(round),
+            Message::Round(part) => drop(self.parts.entry(part.id).or_default().insert(from, part)),
+            order => self.orders.push_back(order),
         }
-    }
-
-    /// The number of the round that this member sends next. It has applied all before it.
-    pub fn round(&self) -> u64 {
-        self.round
-    }
-
-    pub fn mapped(&self) -> &[MappedTime] {
-        &self.mapped
-    }
-
-    /// Whether the others wait for this member's round.
-    pub fn is_sender(&self) -> bool {
-        self.senders.contains(&self.me)
-    }
-
-    /// The message for each member that waits for one, given the batches for each. `stats.sent` is what went ahead.
-    pub fn send(
-        &self,
-        batches: Vec<Vec<EventBatch>>,
-        stats: RoundStats,
-    ) -> impl Iterator<Item = (usize, Message)> + use<> {
-        let sent: u64 = batches.iter().flatten().map(|batch| batch.events.len() as u64).sum();
-        let (number, stats) = (self.round, RoundStats { sent: stats.sent + sent, ..stats });
-        let only = self.is_alone.then_some(self.me);
-        let awaited = batches.into_iter().enumerate().filter(move |(to, _)| only.is_none_or(|me| me == *to));
-        awaited
-            .map(move |(to, batches)| (to, Message::Round(Round { number, batches, stats: stats.clone() })))
     }
 
     /// What to do now, unless a message has yet to come.
-    pub fn next(&mut self) -> Result<Option<TickAction>, OutOfTurn> {
-        let Some(peak) = self.peak else {
-            let order = self.orders.pop_front();
-            if let Some(TickAction::Map(tick)) = &order {
-                self.senders =
-                    (0..self.inboxes.len()).filter(|member| !tick.behind.contains(member)).collect();
-                (self.peak, self.is_alone) = (Some(0), false);
-            }
-            return Ok(order);
+    pub fn next(&mut self) -> Option<TickAction> {
+        if let Some(report) = self.report.take() {
+            return Some(TickAction::Report(report));
+        }
+        let of_open = if self.kind == Rounds::Unordered { self.any_parts() } else { self.later_round() };
+        of_open.or_else(|| self.first_round()).or_else(|| self.order())
+    }
+
+    /// The ticks that the leader has opened, and that have not begun here.
+    pub fn into_unbegun(self) -> impl Iterator<Item = Tick> {
+        self.orders
+            .into_iter()
+            .filter_map(|order| if let Message::Tick(tick) = order { Some(tick) } else { None })
+    }
+
+    fn order(&mut self) -> Option<TickAction> {
+        let tick = match self.orders.pop_front_if(|_| self.first.is_none())? {
+            Message::Tick(tick) => tick,
+            Message::Barrier(barrier) => return Some(TickAction::Barrier(barrier)),
+            Message::Round(_) => return None,
         };
-        if self.senders.iter().any(|member| self.inboxes[*member].is_empty()) {
-            return Ok(None);
+        let is_ahead = matches!(self.kind, Rounds::Several(_)) && !tick.behind.is_empty();
+        let open = OpenTick {
+            awaited: RoundId { tick: self.begun, depth: 0 },
+            left: Some((0..self.members).filter(|member| tick.is_sender(*member)).count()),
+            steps: if is_ahead { Steps::Leading } else { Steps::All },
+        };
+        self.begun += 1;
+        if self.kind == Rounds::Unordered {
+            self.open.push_back(open);
+            self.report = Some(Report { is_first: true, ..Report::default() });
+        } else {
+            self.first = Some(open);
         }
-        let (mut batches, mut all) = (Vec::new(), RoundStats::default());
-        for &member in &self.senders {
-            let is_due =
-                |round: &Round| round.number == self.round && !(self.is_alone && round.stats.sent > 0);
-            let round = self.inboxes[member].pop_front().filter(is_due).ok_or(OutOfTurn(member))?;
-            batches.extend(round.batches);
-            let RoundStats { sent, dirty, mut pending, mapped, columns } = round.stats;
-            self.mapped.extend(mapped);
-            self.columns.extend(columns);
-            for (time, other) in pending.iter_mut().zip(all.pending) {
-                *time = time.iter().copied().chain(other).min();
-            }
-            all = RoundStats { sent: sent.max(all.sent), dirty: dirty.max(all.dirty), pending, ..all };
+        Some(TickAction::Map(open.awaited, tick))
+    }
+
+    fn first_round(&mut self) -> Option<TickAction> {
+        let tick = self.first.filter(|tick| self.is_whole(tick))?;
+        let is_last = self.kind == Rounds::One;
+        self.open.extend((!is_last).then(|| self.after(tick)));
+        (self.first, self.report) = (None, Some(Report { is_first: true, is_last, stats: None }));
+        Some(self.apply(tick))
+    }
+
+    /// Only the oldest tick goes on.
+    fn later_round(&mut self) -> Option<TickAction> {
+        let tick = *self.open.front().filter(|tick| self.is_whole(tick))?;
+        if tick.steps == Steps::All && self.parts[&tick.awaited].values().all(|part| part.sent == 0) {
+            self.parts.remove(&tick.awaited);
+            return self.end_oldest();
         }
-        self.mapped.sort_by_key(|report| report.position);
-        self.round += 1;
-        let goes_on = if self.has_single_round { !self.is_alone } else { all.sent > 0 };
-        self.peak = goes_on.then_some(peak.max(all.sent));
-        if !goes_on {
-            let (mapped, columns) = (std::mem::take(&mut self.mapped), std::mem::take(&mut self.columns));
-            return Ok(Some(TickAction::End(RoundStats { sent: peak, mapped, columns, ..all })));
+        (self.open[0], self.report) = (self.after(tick), Some(Report::default()));
+        Some(self.apply(tick))
+    }
+
+    /// A round is applied whole, which costs less, unless the leader has gone on without some of its senders.
+    fn any_parts(&mut self) -> Option<TickAction> {
+        if self.open.front()?.left.is_none() {
+            return self.end_oldest();
         }
-        if self.has_single_round {
-            (self.senders, self.is_alone) = (vec![self.me], true);
+        let is_overtaken = |tick: &OpenTick| tick.awaited.tick + 1 < self.begun && self.arrived(tick) > 0;
+        let at = self.open.iter().position(|tick| self.is_whole(tick) || is_overtaken(tick))?;
+        let tick = self.open[at];
+        self.open[at].left = tick.left.map(|left| left - self.arrived(&tick)).filter(|left| *left > 0);
+        Some(self.apply(tick))
+    }
+
+    fn end_oldest(&mut self) -> Option<TickAction> {
+        self.open.pop_front().map(|_| TickAction::Report(Report { is_last: true, ..Report::default() }))
+    }
+
+    fn arrived(&self, tick: &OpenTick) -> usize {
+        self.parts.get(&tick.awaited).map_or(0, BTreeMap::len)
+    }
+
+    fn is_whole(&self, tick: &OpenTick) -> bool {
+        tick.left == Some(self.arrived(tick))
+    }
+
+    /// A tick, once it has applied what it awaits.
+    fn after(&self, tick: OpenTick) -> OpenTick {
+        match tick.steps {
+            Steps::Leading => OpenTick { left: Some(0), steps: Steps::Waiting, ..tick },
+            _ => OpenTick { awaited: tick.awaited.next(), left: Some(self.members), steps: Steps::All },
         }
-        Ok(Some(TickAction::Apply(batches)))
+    }
+
+    fn apply(&mut self, OpenTick { awaited: id, steps, .. }: OpenTick) -> TickAction {
+        let (mut batches, mut mapped) = (Vec::new(), Vec::new());
+        for part in self.parts.remove(&id).into_iter().flat_map(BTreeMap::into_values) {
+            batches.extend(part.batches);
+            mapped.extend(part.mapped);
+        }
+        mapped.sort_by_key(|report| report.position);
+        TickAction::Apply(Arrival { id, steps, batches, mapped })
     }
 }

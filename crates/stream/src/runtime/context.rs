@@ -25,11 +25,12 @@ use super::time_observer::LateBounds;
 use super::trace::CallTrace;
 use crate::error::Result;
 use crate::exchange::{Exchange, Membership};
-use crate::messages::{EpochStart, Tick};
-use crate::plan::{Plan, StatefulStep, aggregation_of};
+use crate::messages::{EpochStart, RoundId, Tick};
+use crate::plan::{Plan, Rounds, StatefulStep, aggregation_of};
 
 pub struct RuntimeContext {
     pub plan: Arc<Plan>,
+    pub rounds: Rounds,
     pub exchange: Arc<Exchange>,
     pub stores: Stores,
     pub spools: SpoolStore,
@@ -47,13 +48,13 @@ pub struct RuntimeContext {
     pub limits: BufferLimits,
     /// Present in an epoch that begins with a search for a poison event.
     pub recorder: Option<CallRecorder>,
-    /// The tick in hand, and since when.
-    pub tick: Tick,
+    /// The tick that the work in hand is of, and when that work began.
+    pub tick: Arc<Tick>,
     pub opened: Instant,
-    /// What the tick's first round has shown of the times that maps set.
-    pub late_bounds: LateBounds,
-    /// The number of the round that the work in hand is for.
-    pub round: u64,
+    /// What that tick's first round has shown of the times that maps set.
+    pub late_bounds: Arc<LateBounds>,
+    /// The round that the work in hand is for.
+    pub round: RoundId,
 }
 
 impl RuntimeContext {
@@ -102,6 +103,7 @@ impl RuntimeContext {
         sinks.iter().zip(&start.columns).for_each(|(sink, columns)| sink.set_columns(columns));
         Ok(Self {
             sinks,
+            rounds: Rounds::of(&plan),
             spools: SpoolStore::new(&stores, &plan.state, settings),
             sliding: plan.stateful.iter().map(sliding).collect(),
             closed: start.closed.clone(),
@@ -114,10 +116,10 @@ impl RuntimeContext {
             trace,
             reorder_buffers,
             limits,
-            tick: Tick::default(),
+            tick: Arc::default(),
             opened: Instant::now(),
-            late_bounds: LateBounds::default(),
-            round: 0,
+            late_bounds: Arc::default(),
+            round: RoundId::default(),
         })
     }
 
@@ -130,13 +132,14 @@ impl RuntimeContext {
         }
     }
 
-    pub fn begin_tick(&mut self, tick: Tick) {
+    /// `overtakes` says that an earlier tick has not ended here.
+    pub fn begin_tick(&mut self, tick: Tick, overtakes: bool) {
         let unit = |source: usize| if self.plan.sources[source].kind.has_records { "offset" } else { "line" };
-        self.trace.open_tick(&tick.pieces, self.plan.spec.event_time.is_some(), unit);
+        self.trace.open_tick(&tick.pieces, overtakes || self.plan.spec.event_time.is_some(), unit);
         for release in tick.release.iter().flatten() {
             self.closed[release.step] = self.closed[release.step].max(Some(release.limit));
         }
-        (self.tick, self.opened) = (tick, Instant::now());
+        self.tick = tick.into();
     }
 
     /// What a step's function gets as the watermark.
@@ -151,7 +154,8 @@ impl RuntimeContext {
     /// checkpoint has to take.
     pub fn pending_work(&self) -> (Vec<Option<i64>>, u64) {
         let mut pending = vec![None; self.plan.stateful.len()];
-        let mut dirty = self.sinks.iter().map(|sink| sink.pending_bytes()).sum();
+        let mut dirty: u64 = self.sinks.iter().map(|sink| sink.pending_bytes()).sum();
+        dirty += self.state.ledgers.as_ref().map_or(0, |ledgers| ledgers.lock().dirty_bytes() as u64);
         for (buffers, group) in self.reorder_buffers.iter().zip(&self.state.groups) {
             let (buffers, group) = (buffers.lock(), group.lock());
             dirty += group.dirty_bytes() as u64;

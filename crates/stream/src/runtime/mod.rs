@@ -9,6 +9,7 @@ mod dead_letters;
 mod erasure;
 mod event_queue;
 mod function;
+mod group_work;
 mod held_event;
 mod inspect;
 mod join;
@@ -47,6 +48,7 @@ pub use self::assets::Assets;
 pub use self::context::{RuntimeContext, state_config};
 pub use self::erasure::{holds_key, stored_steps};
 pub use self::function::StepFunction;
+use self::group_work::GroupWork;
 pub use self::producers::serve_producers;
 pub use self::reorder::ReorderBuffer;
 pub use self::sink_output::SpoolStore;
@@ -59,20 +61,32 @@ pub use self::upkeep::Upkeep;
 use crate::error::{EpochError, Result};
 use crate::exchange::Membership;
 use crate::messages::{
-    Barrier, EventBatch, Frame, IntervalMetrics, RoundStats, TableVersion, Tick, TickPiece,
+    Barrier, EventBatch, Frame, IntervalMetrics, Message, Round, RoundId, RoundStats, TableVersion, Tick,
+    TickPiece,
 };
-use crate::progress::Ticker;
+use crate::plan::Rounds;
+use crate::progress::{Arrival, Steps};
 
 pub struct Engine {
     pub context: RuntimeContext,
     assets: Arc<Assets>,
     functions: Functions,
     runners: Vec<TaskRunner>,
-    /// The tick's work on timers and held events, where that comes after the first round, so that a slow call holds up no
-    /// other member.
-    timer_tasks: Vec<Task>,
+    /// By their numbers. There are several only where a tick runs ahead of a straggler.
+    open_ticks: BTreeMap<u64, TickInHand>,
+    /// What the work since the last report has added to the next, if there was any.
+    stats: Option<RoundStats>,
     /// The time spent on rounds since the last barrier.
     busy: Duration,
+}
+
+#[derive(Default)]
+struct TickInHand {
+    tick: Arc<Tick>,
+    late_bounds: Arc<LateBounds>,
+    /// Between the [halves](Steps) of its first round: the events for the second, and what the first has emitted.
+    waiting: Vec<EventBatch>,
+    unsent: Vec<Round>,
 }
 
 impl Engine {
@@ -82,7 +96,8 @@ impl Engine {
         let runners = (0..threads[*me] as usize).map(|thread| TaskRunner::new(thread, &context, &functions));
         Ok(Self {
             runners: runners.collect::<Result<_>>()?,
-            timer_tasks: Vec::new(),
+            open_ticks: BTreeMap::new(),
+            stats: None,
             busy: Duration::ZERO,
             context,
             assets,
@@ -98,67 +113,71 @@ impl Engine {
         Ok(())
     }
 
-    /// Does this member's part of a tick's first round.
-    pub fn map(&mut self, mut tick: Tick, ticker: &Ticker) -> Result {
+    /// Maps this member's share of a tick, into its first `round`.
+    pub fn map(&mut self, round: RoundId, mut tick: Tick) -> Result {
         if tick.release.is_none() && self.context.tick.release.is_some() {
             self.close_loads();
         }
-        let RuntimeContext { plan, exchange, state, .. } = &self.context;
-        let replay =
-            Some(std::mem::take(&mut tick.replayed)).filter(|lines| !lines.is_empty()).map(Task::Replay);
-        let mut sources = Vec::from_iter(tick.pieces.iter().map(|piece| piece.source));
-        sources.retain(|source| plan.spec.sources[*source].watermark);
-        let unparks =
-            state.groups.iter().enumerate().filter(|_| !sources.is_empty()).filter_map(|(index, group)| {
-                let group = group.lock();
-                let parked =
-                    plan.stateful.iter().filter(|step| group.next_timer(step.tables.parked).is_some());
-                let fed = parked.filter(|step| step.sources.iter().any(|source| sources.contains(source)));
-                Some(Vec::from_iter(fed.map(|step| step.tables.slates)))
-                    .filter(|steps| !steps.is_empty())
-                    .map(|steps| Task::Unpark(index, steps))
-            });
-        let timers = (0..state.groups.len()).filter(|_| tick.timers).map(Task::Timers);
-        let releases = (0..state.groups.len()).filter(|_| tick.release.is_some()).map(Task::Release);
-        let mut tasks = Vec::from_iter(unparks.chain(timers).chain(releases));
-        if ticker.has_single_round {
-            self.timer_tasks = std::mem::take(&mut tasks);
-        }
+        let (exchange, mut tasks) = (&self.context.exchange, Vec::new());
+        let is_sender = tick.is_sender(exchange.members.me);
         for piece in tick.pieces.iter_mut().filter(|piece| piece.member == exchange.members.me) {
             let held = piece.block.map(|block| exchange.sources.block(block.id).ok_or(EpochError::OVER));
             let sent = (std::mem::take(&mut piece.text), None);
             let (text, index) = held.transpose()?.map_or(sent, |(held, index)| (held.lines, index));
             tasks.push(Task::Piece(TickPiece { text, ..piece.clone() }, index));
         }
-        tasks.extend(replay);
-        self.context.begin_tick(tick);
-        if ticker.is_sender() { self.run_round(ticker, tasks) } else { Ok(()) }
+        tasks.extend(
+            Some(std::mem::take(&mut tick.replayed)).filter(|lines| !lines.is_empty()).map(Task::Replay),
+        );
+        self.context.begin_tick(tick, !self.open_ticks.is_empty());
+        self.open_ticks
+            .insert(round.tick, TickInHand { tick: self.context.tick.clone(), ..TickInHand::default() });
+        if is_sender { self.run(round, tasks).map(|parts| self.send(parts)) } else { Ok(()) }
     }
 
-    /// Does a later round.
-    pub fn apply(&mut self, batches: Vec<EventBatch>, ticker: &Ticker) -> Result {
-        if let Some(spec) = &self.context.plan.spec.event_time {
-            self.context.late_bounds = LateBounds::new(spec, &self.context.tick, ticker.mapped());
+    /// Applies a round. Timers and held events go with it, and not with the maps, so that a slow call holds up no other member.
+    pub fn apply(&mut self, Arrival { id, steps, mut batches, mapped }: Arrival) -> Result {
+        let mut own = self.open_ticks.remove(&id.tick).ok_or(EpochError::OVER)?;
+        let context = &mut self.context;
+        if let Some(spec) = context.plan.spec.event_time.filter(|_| id.depth == 0 && steps != Steps::Waiting)
+        {
+            own.late_bounds = LateBounds::new(&spec, &own.tick, &mapped).into();
         }
-        let timer_tasks = std::mem::take(&mut self.timer_tasks);
-        self.run_tasks(timer_tasks)?;
-        let mut ahead = self.context.exchange.overflow.take(ticker.round() - 1);
-        let mut groups = BTreeMap::from_iter(ahead.keys().map(|group| (*group, Vec::new())));
-        for batch in batches {
-            groups.entry(batch.group).or_default().push(batch);
+        (context.tick, context.late_bounds) = (own.tick.clone(), own.late_bounds.clone());
+        self.stats.get_or_insert_default().mapped = mapped;
+        batches.append(&mut own.waiting);
+        own.waiting.extend(batches.extract_if(.., |batch| !steps.includes(&context.rounds, batch.step)));
+        let tasks = GroupWork::all(context, id, steps, batches);
+        let mut parts = self.run(id.next(), tasks.into_iter().map(Task::Group).collect())?;
+        for (part, earlier) in parts.iter_mut().zip(own.unsent.drain(..)) {
+            part.batches.extend(earlier.batches);
+            part.sent += earlier.sent;
         }
-        let mut groups = Vec::from_iter(groups);
-        // The largest go first, so that no thread starts on one while the others are finishing.
-        groups.sort_by_cached_key(|(_, batches)| {
-            !batches.iter().map(|batch| batch.events.len()).sum::<usize>()
-        });
-        let task = |(group, batches)| Task::ShardGroup(group, batches, ahead.remove(&group));
-        self.run_round(ticker, groups.into_iter().map(task).collect())
+        match self.context.rounds {
+            Rounds::Several(_) if steps == Steps::Leading => own.unsent = parts,
+            Rounds::Several(_) => self.send(parts),
+            _ if parts.iter().all(|part| part.sent == 0) => {}
+            _ => return Err(EpochError::transient("a tick's only round has emitted events for another")),
+        }
+        self.open_ticks.insert(id.tick, own);
+        Ok(())
     }
 
-    /// Does the tasks on as many threads as they can use.
-    fn run_tasks(&mut self, tasks: Vec<Task>) -> Result {
-        let (context, busy, began) = (&self.context, tasks.len().min(self.runners.len()), Instant::now());
+    pub fn take_stats(&mut self) -> Option<RoundStats> {
+        let (stats, (pending, dirty)) = (self.stats.take()?, self.context.pending_work());
+        let sinks = self.context.sinks.iter().enumerate();
+        let columns = sinks.filter_map(|(index, sink)| Some((index, sink.take_new_columns()?))).collect();
+        Some(RoundStats { dirty, pending, columns, ..stats })
+    }
+
+    pub fn end_tick(&mut self) {
+        self.open_ticks.pop_first();
+    }
+
+    /// Does the tasks on as many threads as they can use. Gives what they emit, as each member's part of the round `id`.
+    fn run(&mut self, id: RoundId, tasks: Vec<Task>) -> Result<Vec<Round>> {
+        (self.context.round, self.context.opened) = (id, Instant::now());
+        let (context, busy) = (&self.context, tasks.len().min(self.runners.len()));
         let tasks = Mutex::new(tasks.into_iter());
         self.runners[..busy].par_iter_mut().with_max_len(1).try_for_each(|runner| {
             let done =
@@ -166,30 +185,22 @@ impl Engine {
             // The others may be in long calls, which this cancels.
             done.inspect_err(|error| context.exchange.control.end(error.0.clone()))
         })?;
-        self.busy += began.elapsed();
-        Ok(())
-    }
-
-    /// Does the tasks, and sends the round that results.
-    fn run_round(&mut self, ticker: &Ticker, tasks: Vec<Task>) -> Result {
-        self.context.round = ticker.round();
-        let busy = tasks.len().min(self.runners.len());
-        self.run_tasks(tasks)?;
-        let (context, began) = (&self.context, Instant::now());
         let (mut batches, mut sent) = (vec![Vec::new(); context.exchange.members.all().len()], 0);
         let mut mapped = Vec::new();
         for runner in &mut self.runners[..busy] {
             mapped.append(&mut runner.mapped);
             sent += runner.chain.outbox.end_round(&context.exchange.members.routes, &mut batches);
         }
-        let (pending, dirty) = context.pending_work();
-        let sinks = context.sinks.iter().enumerate();
-        let columns = sinks.filter_map(|(index, sink)| Some((index, sink.take_new_columns()?))).collect();
-        for (member, message) in ticker.send(batches, RoundStats { sent, dirty, pending, mapped, columns }) {
-            context.exchange.send(member, Frame::Message(message));
+        sent += batches.iter().flatten().map(|batch| batch.events.len() as u64).sum::<u64>();
+        let stats = self.stats.get_or_insert_default();
+        (stats.sent, self.busy) = (stats.sent.max(sent), self.busy + context.opened.elapsed());
+        Ok(batches.into_iter().map(|batches| Round { id, batches, sent, mapped: mapped.clone() }).collect())
+    }
+
+    fn send(&self, parts: Vec<Round>) {
+        for (member, part) in parts.into_iter().enumerate() {
+            self.context.exchange.send(member, Frame::Message(Message::Round(part)));
         }
-        self.busy += began.elapsed();
-        Ok(())
     }
 
     fn close_loads(&mut self) {

@@ -85,8 +85,17 @@ impl Outbox {
                 MAX_DESCENDANT_BYTES >> 30
             )));
         }
-        let calls = batches.into_iter().enumerate().filter(|(_, batches)| !batches.is_empty());
-        let calls = calls.map(|(member, batches)| exchange.call(member, Call::Overflow(*round, batches)));
+        let is_ahead = round.depth == 0 && !context.tick.behind.is_empty();
+        let mut calls = Vec::new();
+        for (member, batches) in batches.into_iter().enumerate() {
+            let (waiting, rest): (Vec<_>, _) =
+                batches.into_iter().partition(|batch| is_ahead && context.rounds.must_wait(batch.step));
+            let halves =
+                [(true, waiting), (false, rest)].into_iter().filter(|(_, batches)| !batches.is_empty());
+            calls.extend(
+                halves.map(|(waits, batches)| exchange.call(member, Call::Overflow(*round, waits, batches))),
+            );
+        }
         let answers = context.stores.block_on(join_all(calls));
         if answers.iter().all(|answer| *answer == RpcReply::Stored) { Ok(()) } else { Err(EpochError::OVER) }
     }

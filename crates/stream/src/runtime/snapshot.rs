@@ -65,7 +65,8 @@ impl LocalSnapshot {
             let changes = settle(plan, &mut group, &mut buffers, &barrier.erasures, now)?;
             Ok((group.freeze(), changes))
         });
-        let (frozen, changes): (_, Vec<_>) = frozen.collect::<Result<_>>()?;
+        let (mut frozen, changes): (Vec<_>, Vec<_>) = frozen.collect::<Result<_>>()?;
+        frozen.extend(state.ledgers.iter().map(|ledgers| ledgers.lock().freeze()));
         for (step, change) in changes.into_iter().flat_map(|changes| plan.stateful.iter().zip(changes)) {
             metrics.state_of(&step.name).merge(change);
         }
@@ -118,7 +119,14 @@ impl LocalSnapshot {
             spawn_blocking(delivery).await??;
         }
         add_counters(&mut output.metrics.store, spools.stores.take_usage());
-        Ok(CheckpointAck { member, layout, uploads, spooled, metrics: output.metrics })
+        Ok(CheckpointAck {
+            member,
+            layout,
+            has_unnamed_run: slates.has_unnamed_run(),
+            uploads,
+            spooled,
+            metrics: output.metrics,
+        })
     }
 }
 

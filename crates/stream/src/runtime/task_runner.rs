@@ -10,6 +10,7 @@ use slatemill_sdk::stream::{Event, Json};
 use super::chain::OperatorChain;
 use super::context::RuntimeContext;
 use super::dead_letters::FailedInput;
+use super::group_work::GroupWork;
 use super::lateness::LateFilter;
 use super::limits::BATCH_EVENTS;
 use super::reorder::ReorderBuffer;
@@ -37,14 +38,7 @@ pub enum Task {
     Piece(TickPiece, Option<Arc<LineIndex>>),
     /// Give these dead letters to the job again.
     Replay(String),
-    /// Fire this group's timers.
-    Timers(usize),
-    /// Let the timers that the end of the input had left fire again, for these stateful steps in this group.
-    Unpark(usize, Vec<usize>),
-    /// Give this group's updaters what the tick releases.
-    Release(usize),
-    /// Apply these events to this group, with those that came ahead of their round.
-    ShardGroup(usize, Vec<EventBatch>, Option<Sorter>),
+    Group(GroupWork),
 }
 
 pub struct TaskRunner {
@@ -61,38 +55,37 @@ impl TaskRunner {
     }
 
     pub fn run(&mut self, context: &RuntimeContext, task: Task) -> Result {
-        let group = match task {
-            Task::Piece(..) | Task::Replay(_) => None,
-            Task::Timers(group)
-            | Task::Unpark(group, _)
-            | Task::Release(group)
-            | Task::ShardGroup(group, ..) => Some(group),
-        };
         match task {
             Task::Piece(piece, index) => self.parse(context, &piece, index.as_deref())?,
             Task::Replay(lines) => Replay { chain: &mut self.chain, context }.letters(&lines)?,
-            Task::Timers(group) => self.fire_timers(context, group)?,
-            Task::Unpark(group, steps) => steps.into_iter().try_for_each(|step| {
-                let (mut group, now) = (context.state.groups[group].lock(), context.tick.clock.running);
-                Upkeep::new(&mut group, &context.plan.stateful[step], now).unpark()
-            })?,
-            Task::Release(group) => self.release(context, group)?,
-            Task::ShardGroup(group, batches, Some(sorter)) => {
-                self.apply_sorted(context, group, sorter, batches)?
-            }
-            Task::ShardGroup(group, mut batches, None) => {
-                batches.sort_by_key(|batch| batch.step);
-                let mut steps = batches.chunk_by(|a, b| a.step == b.step);
-                steps.try_for_each(|batches| self.apply(context, group, batches))?;
-            }
+            Task::Group(work) => self.work_on_group(context, work)?,
         }
-        group.map_or(Ok(()), |group| context.state.groups[group].lock().trim())?;
         // A group is one task, so a key's lines reach a sink in order.
         self.chain.flush_sinks(context)
     }
 
-    fn fire_timers(&mut self, context: &RuntimeContext, group: usize) -> Result {
-        for step in &context.plan.stateful {
+    fn work_on_group(&mut self, context: &RuntimeContext, work: GroupWork) -> Result {
+        let GroupWork { group, unparks, timers, releases, mut batches, overflow } = work;
+        for step in unparks {
+            let (mut group, now) = (context.state.groups[group].lock(), context.tick.clock.running);
+            Upkeep::new(&mut group, &context.plan.stateful[step], now).unpark()?;
+        }
+        self.fire_timers(context, group, &timers)?;
+        if releases {
+            self.release(context, group)?;
+        }
+        if let Some(sorter) = overflow {
+            self.apply_sorted(context, group, sorter, batches)?;
+        } else {
+            batches.sort_by_key(|batch| batch.step);
+            let mut steps = batches.chunk_by(|a, b| a.step == b.step);
+            steps.try_for_each(|batches| self.apply(context, group, batches))?;
+        }
+        Ok(context.state.groups[group].lock().trim()?)
+    }
+
+    fn fire_timers(&mut self, context: &RuntimeContext, group: usize, steps: &[usize]) -> Result {
+        for step in steps.iter().map(|step| &context.plan.stateful[*step]) {
             let (mut group, mut left) = (context.state.groups[group].lock(), TIMERS_PER_TICK);
             let mut updater = Updater {
                 context,

@@ -2,12 +2,13 @@
 //!
 //! ```text
 //! log (files) -> ledger -> a sink        a checksum of each user's events, which shows any change of order
-//!                  `-> relay <-.         a cycle, with timers
+//!                  `-> relay <-.         with timers; in half of the seeds, a cycle
 //!                        `-----'
 //! posts (http) -> inbox                  the ids that came for each user
 //! ```
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,6 +24,8 @@ pub const POSTED: &str = "posted";
 /// The counter of the events in `relay` whose timer has fired.
 pub const RUNG: &str = "rung";
 const TIMER_MILLIS: i64 = 400;
+/// Long enough for the other workers to go on without its own.
+const SLOW_CALL: Duration = Duration::from_millis(800);
 
 /// A line of the log, or of a post.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -36,12 +39,16 @@ pub struct LogEntry {
     pub closes: bool,
     /// How many times it passes through `relay`.
     pub hops: u64,
+    /// Whether `ledger` takes long over it. `relay` does over a few ids.
+    pub is_slow: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Relay {
     pub seen: u64,
     rung: u64,
+    /// Of the events that came straight from `ledger`.
+    pub checksum: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,7 +76,8 @@ pub struct StreamCase {
 #[derive(Default)]
 pub struct Expected {
     pub ledger: BTreeMap<String, u64>,
-    pub relay: BTreeMap<String, u64>,
+    /// Each station's number of events, and its checksum.
+    pub relay: BTreeMap<String, (u64, u64)>,
     /// For each user, the ids and checksums in the sink.
     pub sink: BTreeMap<String, Vec<(u64, u64)>>,
     pub dead_letters: Vec<u64>,
@@ -89,13 +97,15 @@ impl StreamCase {
             (false, is_long) => (0..within(1..4)).map(|_| within(2..if is_long { 14 } else { 6 })).collect(),
         };
         let users = if uploads_one_by_one { sizes[0] } else { 5 };
+        let has_cycle = one_in(2);
         let entry = |id| LogEntry {
             user: format!("u{}", within(0..users)),
             id,
             ts: 1_700_000_000_000 + 100 * (id + within(0..5)),
             is_bad: one_in(20),
             closes: one_in(4),
-            hops: pick(&[0, 0, 0, 1, 3]),
+            hops: if has_cycle { pick(&[0, 0, 0, 1, 3]) } else { pick(&[0, 1]) },
+            is_slow: one_in(users.max(10)),
         };
         let mut files: Vec<Vec<_>> =
             sizes.into_iter().map(|size| ids.by_ref().take(size as usize).map(entry).collect()).collect();
@@ -113,10 +123,13 @@ impl StreamCase {
             "sources": [{"name": "log", "files": {"path": "in/", "follow": follows}, "key": "user"}],
             "steps": [
                 {"name": "ledger", "from": ["log"], "update": {"rust": "ledger"}, "outputs": ["on"]},
-                {"name": "relay", "from": ["ledger.on", "relay"], "update": {"rust": "relay"}},
+                {"name": "relay", "from": ["ledger.on"], "update": {"rust": "relay"}},
             ],
             "sinks": [{"from": "ledger", "files": {"path": SINK}}],
         });
+        if has_cycle {
+            push(&mut spec["steps"][1]["from"], json!("relay"));
+        }
         match mode {
             Mode::Plain => {}
             Mode::EventTime => {
@@ -160,7 +173,11 @@ impl Expected {
             let checksum = mix(answer.ledger.remove(&user), id);
             answer.ledger.extend((!closes).then(|| (user.clone(), checksum)));
             answer.sink.entry(user).or_default().push((id, checksum));
-            (1..=hops).for_each(|left| *answer.relay.entry(station(id, left)).or_default() += 1);
+            for left in 1..=hops {
+                let (seen, checksum) = answer.relay.entry(station(id, left)).or_default();
+                (*seen, *checksum) =
+                    (*seen + 1, if left == hops { mix(Some(*checksum), id) } else { *checksum });
+            }
         }
         answer
     }
@@ -187,7 +204,10 @@ pub fn functions() -> Registry {
 }
 
 fn ledger(event: &Event, slate: &mut Slate, ctx: &mut Context) -> Result {
-    let LogEntry { id, is_bad, closes, hops, .. } = event.value().parse()?;
+    let LogEntry { id, is_bad, closes, hops, is_slow, .. } = event.value().parse()?;
+    if is_slow {
+        std::thread::sleep(SLOW_CALL);
+    }
     let checksum = mix(slate.get()?, id);
     ctx.emit(event.key(), (id, checksum))?;
     if hops > 0 {
@@ -199,17 +219,23 @@ fn ledger(event: &Event, slate: &mut Slate, ctx: &mut Context) -> Result {
 }
 
 fn relay(event: &Event, slate: &mut Slate, ctx: &mut Context) -> Result {
-    let Relay { seen, rung } = slate.get()?.unwrap_or_default();
+    let Relay { seen, rung, mut checksum } = slate.get()?.unwrap_or_default();
     if event.is_timer() {
         ctx.count(RUNG, (seen - rung) as i64);
-        return slate.set(Relay { seen, rung: seen });
+        return slate.set(Relay { seen, rung: seen, checksum });
     }
     let (id, hops): (u64, u64) = event.value().parse()?;
+    if event.stream() == "ledger.on" {
+        checksum = mix(Some(checksum), id);
+    }
+    if id % 8 == 0 && id < 32 {
+        std::thread::sleep(SLOW_CALL);
+    }
     if hops > 1 {
         ctx.emit(&station(id, hops - 1), (id, hops - 1))?;
     }
     slate.set_timer(Some(event.time() + TIMER_MILLIS));
-    slate.set(Relay { seen: seen + 1, rung })
+    slate.set(Relay { seen: seen + 1, rung, checksum })
 }
 
 fn inbox(event: &Event, slate: &mut Slate, ctx: &mut Context) -> Result {

@@ -56,7 +56,9 @@ impl StateCopy {
         let (snapshot, answer, events) = (self.open(), Expected::to(log), log.len());
         let (ledger, wanted) = (slates::<u64>(&snapshot, "ledger"), answer.ledger);
         ensure!(ledger == wanted, "after {events} events the ledger is {ledger:?}, not {wanted:?}");
-        let relay = slates::<Relay>(&snapshot, "relay").into_iter().map(|(key, slate)| (key, slate.seen));
+        let relay = slates::<Relay>(&snapshot, "relay")
+            .into_iter()
+            .map(|(key, slate)| (key, (slate.seen, slate.checksum)));
         let relay = BTreeMap::from_iter(relay);
         ensure!(
             relay == answer.relay || mode == Mode::AtMostOnce,

@@ -109,7 +109,7 @@ async fn feed(case: &StreamCase, current: &Current) {
                 .await;
         }
     }
-    let timers = Expected::to(&case.log()).relay.values().sum::<u64>() as i64;
+    let timers = Expected::to(&case.log()).relay.values().map(|(seen, _)| seen).sum::<u64>() as i64;
     let is_done = |status: &StreamJobStatus| {
         let (has_ended, has_rung) =
             (status.common.phase == Phase::Succeeded, counter(status, RUNG) == timers);
