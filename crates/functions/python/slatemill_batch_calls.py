@@ -58,6 +58,8 @@ class Values:
             raise RuntimeError(
                 "`values` was already read; to read it twice, begin with `values = list(values)`"
             )
+        if self._ended:
+            self._check_call()
         yield self._rows
         self._is_spent = True
         if self._ended:

@@ -105,11 +105,10 @@ def test_a_failure_is_explained_after_its_pods_have_gone_and_its_logs_go_with_it
 
 
 def test_submit_hands_kept_work_over_and_a_deletion_frees_it(user, cluster):
-    def submit():
+    def submit(*flags, **spec):
         copy = {"input": {"paths": ["in/"], "splitSize": "6"}, "map": shell("grep -v bad")}
-        return user.call(
-            "submit", user.save(batch(**copy, workers=1, resources=ONE_SLOT, maxAttempts=1))
-        )
+        job = batch(**copy, **spec, workers=1, resources=ONE_SLOT, maxAttempts=1)
+        return user.call("submit", user.save(job), *flags)
 
     def kept():
         found = cluster.kubectl("get", "mrj/job", "-o", "jsonpath={.status.keptTasks}")
@@ -123,6 +122,12 @@ def test_submit_hands_kept_work_over_and_a_deletion_frees_it(user, cluster):
         "patch", "mrj/job", "--type=merge", "-p", '{"spec":{"ttlSecondsAfterFinished":0}}'
     )
     wait_for(lambda: not cluster.kubectl("get", "mrj", "-o", "name"), "the job's deletion")
+    assert cluster.files.names("_slatemill/jobs") == cluster.bucket.uploads("out/part-00000") == []
+
+    assert submit().returncode == 1
+    assert submit("--detach", suspend=True).returncode == 0
+    wait_for(lambda: "Suspended" in cluster.kubectl("get", "mrj/job"), "the mended job was seen")
+    cluster.kubectl("delete", "mrj/job")
     assert cluster.files.names("_slatemill/jobs") == cluster.bucket.uploads("out/part-00000") == []
 
     assert submit().returncode == 1

@@ -115,6 +115,41 @@ def test_a_mended_last_step_runs_alone_though_earlier_data_was_freed(local, opts
     assert counters.get("tasksReused", 0) == kept
 
 
+def test_a_step_whose_tables_have_swapped_their_sources_runs_again(local):
+    local.files.write("src/a.jsonl", '{"n": 1}\n')
+
+    def job(one, other, last):
+        steps = [
+            step(name, "src", map={"sql": f"select {n} as n from src"})
+            for name, n in [("two", 2), ("ten", 10)]
+        ]
+        less = "select (select n from one) - (select n from other) as n from src"
+        steps += [
+            step("less", "src", map={"sql": less}),
+            step("last", "less", map={"sql": f"select {last} as n from less"}),
+        ]
+        tables = [{"name": "one", "from": one}, {"name": "other", "from": other}]
+        output = {"from": "last", "path": "out/", "format": "jsonl"}
+        return pipeline([rows_in("jsonl")], steps, [output], tables=tables, **IN_TURN)
+
+    assert "no good" in local.start(job("two", "ten", "if(n < 0, error('no good'), n)")).failed()
+    local.run(job("ten", "two", "n"))
+    assert read_json(local) == [{"n": 8}]
+
+
+def test_a_failed_job_is_replaced_though_its_variable_is_no_longer_set(local):
+    copies = Copies(local)
+    local.env["TOKEN"] = "secret"
+    token = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "token"}}}
+    copies.start(env=[*copies.env, token])
+    del local.env["TOKEN"]
+    copies.write(2, "new")
+    copies.write(3, "new")
+    local.arguments = ["--replace"]
+    copies.start()
+    copies.assert_whole()
+
+
 def test_kept_dead_letters_still_count_against_their_limit(local):
     for number in range(3):
         local.files.write(f"src/{number}.jsonl", '{"n": 1}\n{broken\n')

@@ -1,12 +1,14 @@
 //! A combiner's sort buffer, in which a value that a key has several times in a row is held once, with a count.
 //!
-//! Counting emits little else. The buffer then holds far more, so each key is sorted and combined fewer times.
+//! Counting emits little else. Far fewer records are then sorted.
 
 use slatemill_runs::{Cursor, SortBuffer};
 use slatemill_store::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
 const COUNT_BYTES: usize = size_of::<u32>();
+/// What a record takes beside its key and its value: its lengths, its count and its sort entry.
+const RECORD_BYTES: usize = 24;
 /// So many stay in the processor's cache. More would find rarer keys, at a greater cost than sorting those.
 const SLOTS: usize = 1 << 15;
 
@@ -18,6 +20,8 @@ pub(super) struct RepeatBuffer {
     records: SortBuffer,
     /// By a key's hash. Keys that share a slot take it from each other, which only costs a record.
     latest: Vec<Slot>,
+    /// What the records would take with no counts, and the most that they may. A combiner may hold all of a key's values.
+    bytes: usize,
     memory: usize,
     value: Vec<u8>,
 }
@@ -27,6 +31,7 @@ impl RepeatBuffer {
         Self {
             records: SortBuffer::with_room(memory),
             latest: vec![Slot::default(); SLOTS],
+            bytes: 0,
             memory,
             value: Vec::new(),
         }
@@ -34,6 +39,7 @@ impl RepeatBuffer {
 
     #[inline]
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        self.bytes += key.len() + value.len() + RECORD_BYTES;
         let hash = xxh3_64(key);
         let (slot, tag) = (&mut self.latest[hash as usize % SLOTS], (hash >> 32) as u32 | 1);
         if slot[0] == tag
@@ -57,11 +63,12 @@ impl RepeatBuffer {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.records.bytes() >= self.memory
+        self.bytes >= self.memory
     }
 
     pub fn clear(&mut self) {
         self.records.clear();
+        self.bytes = 0;
         self.latest.fill(Slot::default());
     }
 
@@ -130,9 +137,9 @@ mod tests {
     }
 
     #[test]
-    fn repeats_take_no_room() {
+    fn repeats_are_held_once_but_still_fill_it() {
         let mut buffer = RepeatBuffer::new(1 << 16);
-        (0..100_000_u32).for_each(|number| buffer.push(&[(number % 5) as u8], b"1").unwrap());
-        assert!(!buffer.is_full());
+        (0..10_000_u32).for_each(|number| buffer.push(&[(number % 5) as u8], b"1").unwrap());
+        assert!(buffer.is_full() && buffer.records.bytes() < 200);
     }
 }

@@ -85,6 +85,9 @@ pub(super) async fn run<K: LocalKind>(
             };
             if let Some(mut earlier) = earlier.filter(has_left_files) {
                 earlier.meta_mut().deletion_timestamp = Some(Timestamp::now().into());
+                // A variable that only its functions needed may no longer be set.
+                let is_set = |name: &str| std::env::var_os(name).is_some();
+                earlier.common_mut().env.retain(|it| it.value_from.is_none() || is_set(&it.name));
                 driver.drive::<K>(earlier).await?;
             }
             driver.folder.clear_logs();

@@ -118,8 +118,13 @@ async fn submit(
     for ((entry, earlier), action) in file.jobs.iter_mut().zip(&earlier).zip(actions).rev() {
         let Some(earlier) = earlier.as_ref().filter(|_| action.deletes()) else { continue };
         let left = format!("the earlier {earlier} is still being deleted, and no job was applied");
-        if action == Action::Mend {
-            deadline.bound(hand_over(&home(&cluster, &entry.document), earlier, entry), left.clone()).await?;
+        // A submission that was stopped may have left the annotation.
+        if action == Action::Mend
+            || earlier.meta().annotations.iter().any(|all| all.contains_key(HAND_OVER_ANNOTATION))
+        {
+            let (cluster, heir) =
+                (home(&cluster, &entry.document), (action == Action::Mend).then_some(entry));
+            deadline.bound(hand_over(&cluster, earlier, heir), left.clone()).await?;
         }
         deadline.bound(delete(&cluster, earlier), left).await?;
     }
@@ -186,11 +191,12 @@ async fn create(cluster: &Cluster, jobs: Vec<JobEntry>) -> Result<Vec<StoredJob>
     Ok(applied)
 }
 
-/// Has what a `failed` job has kept outlast its deletion, and gives it to the `mended` one.
-async fn hand_over(cluster: &Cluster, failed: &AnyJob, mended: &mut JobEntry) -> Result<(), Error> {
+/// Has what a `failed` job has kept outlast its deletion, and gives it to the `mended` one. With none, it goes.
+async fn hand_over(cluster: &Cluster, failed: &AnyJob, mended: Option<&mut JobEntry>) -> Result<(), Error> {
     let uid = &failed.meta().uid;
-    let patch =
-        Patch::Merge(json!({"metadata": {"uid": uid, "annotations": {HAND_OVER_ANNOTATION: "true"}}}));
+    let patch = Patch::Merge(
+        json!({"metadata": {"uid": uid, "annotations": {HAND_OVER_ANNOTATION: mended.is_some().then_some("true")}}}),
+    );
     match cluster
         .jobs(JobKind::of(failed), false)
         .patch(&failed.name(), &PatchParams::default(), &patch)
@@ -199,7 +205,9 @@ async fn hand_over(cluster: &Cluster, failed: &AnyJob, mended: &mut JobEntry) ->
         Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
         patched => drop(patched.map_err(cluster.failure(format_args!("cannot edit {failed}")))?),
     }
-    mended.document["metadata"]["annotations"][MENDS_ANNOTATION] = json!(uid);
+    mended
+        .into_iter()
+        .for_each(|entry| entry.document["metadata"]["annotations"][MENDS_ANNOTATION] = json!(uid));
     Ok(())
 }
 

@@ -45,7 +45,7 @@ impl Coordinator for BatchCoordinator {
         let mut job = job.clone();
         let mut status = job.status.take().unwrap_or_default();
         // What it was handed is its own to delete, even if it never begins.
-        if job.mends().is_some() && status.common.observed_generation.is_none() {
+        if job.mends().is_some() && !status.common.is_finished() {
             status.tasks.clean.total = 1;
         }
         let tasks = TaskTable::new(status, Pipeline::of(&job.spec).unwrap_or_default());

@@ -243,6 +243,8 @@ pub(super) fn fail_job(tasks: &mut TaskTable, mut cause: Cause, now: Timestamp) 
 pub(super) fn abandon_cleaning(job: &MapReduceJob, tasks: &mut TaskTable, cause: &str) -> Effect<Reply> {
     tasks.skip_cleaning();
     let uid = job.metadata.uid.as_deref().unwrap_or_default();
-    let message = format!("intermediate files may be left under _slatemill/jobs/{uid}/, because {cause}");
+    let folders =
+        Vec::from_iter([uid].into_iter().chain(job.mends()).map(|uid| format!("_slatemill/jobs/{uid}/")));
+    let message = format!("intermediate files may be left under {}, because {cause}", folders.join(" and "));
     warning("CleanUpAbandoned", &message)
 }

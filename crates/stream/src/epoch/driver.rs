@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
 use rayon::ThreadPool;
 use slatemill_crds::stream::Delivery;
@@ -14,6 +15,9 @@ use crate::leader::Leader;
 use crate::messages::{Barrier, Frame, LEADER, Report};
 use crate::progress::{TickAction, Ticker};
 use crate::runtime::{Engine, RuntimeContext};
+
+/// How long a member that has mapped waits for the rest of an unordered round, before it says that it is waiting.
+const REPORT_DELAY: Duration = Duration::from_millis(100);
 
 pub struct EpochDriver {
     engine: Engine,
@@ -77,11 +81,23 @@ impl EpochDriver {
                     self.checkpoint(barrier)?;
                     self.report(Report { is_first: true, is_last: true, stats: None });
                 }
-                None if signals.recv().is_ok_and(|signal| self.receive(signal)) => {}
+                None if self.wait(signals) => {}
                 None => break,
             }
         }
         Ok(())
+    }
+
+    /// Waits for a signal, and says whether to go on.
+    fn wait(&mut self, signals: &Receiver<Signal>) -> bool {
+        if !self.ticker.owes_report() {
+            return signals.recv().is_ok_and(|signal| self.receive(signal));
+        }
+        match signals.recv_timeout(REPORT_DELAY) {
+            Ok(signal) => return self.receive(signal),
+            Err(_) => self.ticker.hasten_report(),
+        }
+        true
     }
 
     /// Says whether to go on.

@@ -205,6 +205,10 @@ impl Leader {
             .zip(&self.plan.stateful)
             .filter(|(_, step)| self.rounds.must_wait(step.step));
         waiting.for_each(|(time, _)| *time = None);
+        // A member that has yet to start is no straggler.
+        if !self.exchange.control.status.borrow().flowing {
+            return Ok(LeaderStep::Wait(Duration::MAX));
+        }
         if self.sources.unfinished_lines() > 0 {
             return self.take_rest_of_post(behind);
         }

@@ -129,7 +129,7 @@ pub struct EventBatch {
     pub events: Bytes,
 }
 
-/// Tells the leader how far a member has come. Every member makes the same reports of a tick.
+/// Tells the leader how far a member has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     /// Whether it is the member's first of that tick, and whether its last. A barrier has one that is both.

@@ -1,6 +1,6 @@
 //! How a job's events cross the exchange, and so how far members may go on without a straggler.
 
-use super::Plan;
+use super::{Plan, StatefulStep};
 
 /// The rounds of a tick.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,9 +26,11 @@ impl Rounds {
         if errors.any(|(_, streams)| !graph.stream(streams.errors).readers.is_empty()) {
             later.fill(true);
         }
+        // Whether a slate has expired depends on when its events come.
+        let is_order_free = |step: &StatefulStep| step.combines && spec.steps[step.step].ttl.is_none();
         if graph.steps.iter().any(|step| step.on_cycle) || stateful.iter().any(|step| later[step.step]) {
             Self::Several(later)
-        } else if spec.event_time.is_none() && stateful.iter().all(|step| step.combines) {
+        } else if spec.event_time.is_none() && stateful.iter().all(is_order_free) {
             Self::Unordered
         } else {
             Self::One
@@ -39,4 +41,27 @@ impl Rounds {
     pub fn must_wait(&self, step: usize) -> bool {
         matches!(self, Self::Several(later) if later[step])
     }
+}
+
+#[test]
+fn events_lose_their_order_only_where_nothing_can_tell() {
+    use serde_json::json;
+
+    let rounds = |steps, sinks| {
+        let sources = json!([{"name": "in", "http": {}, "key": "k"}]);
+        let spec =
+            serde_json::from_value(json!({"sources": sources, "steps": steps, "sinks": sinks})).unwrap();
+        let mut job = slatemill_crds::StreamJob::new("job", spec);
+        job.metadata.uid = Some("1".into());
+        Rounds::of(&Plan::new(&job, "s3://bucket/").unwrap())
+    };
+    let count = |name: &str, from: &str, ttl: Option<&str>| json!({"name": name, "from": [from], "update": {"builtin": "count"}, "ttl": ttl});
+    let (one, sinks) = (json!([count("a", "in", None)]), json!([{"from": "a", "files": {"path": "out/"}}]));
+    assert_eq!(rounds(one.clone(), json!([])), Rounds::Unordered);
+    assert_eq!(rounds(one, sinks), Rounds::One);
+    assert_eq!(rounds(json!([count("a", "in", Some("5s"))]), json!([])), Rounds::One);
+    assert_eq!(
+        rounds(json!([count("a", "in", None), count("b", "a", None)]), json!([])),
+        Rounds::Several(vec![false, true])
+    );
 }

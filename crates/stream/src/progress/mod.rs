@@ -10,7 +10,7 @@
 //! for it, in order. The others apply those ticks' first rounds, but not to steps that later rounds can reach. The rest needs
 //! every member, and is then applied one tick after another. So each step gets what it would have got anyway.
 //!
-//! Where no step can tell the order of its events, a member reports as soon as it has mapped. So the leader sees a slow map too,
+//! Where no step can tell the order of its events, a member that has mapped reports without waiting long for the others. So the leader sees a slow map too,
 //! and the others apply what they have of its round.
 
 mod assign;

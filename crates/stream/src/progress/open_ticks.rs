@@ -21,7 +21,7 @@ pub struct OpenTicks {
 
 #[derive(Clone, Default)]
 struct MemberProgress {
-    /// Of the open ticks: how many first reports it has made, how many others, and how many it has ended.
+    /// Of the open ticks: how many first reports it has made, how many later or last ones, and how many it has ended.
     firsts: u64,
     others: u64,
     ended: u64,
@@ -86,7 +86,8 @@ impl OpenTicks {
     /// Takes a member's report. Gives the ticks if they are over now.
     pub fn note(&mut self, member: usize, report: Report, now: Duration) -> Option<EndedTick> {
         let own = self.members.get_mut(member)?;
-        *if report.is_first { &mut own.firsts } else { &mut own.others } += 1;
+        own.firsts += u64::from(report.is_first);
+        own.others += u64::from(report.is_last || !report.is_first);
         (own.ended, own.late_since) = (own.ended + u64::from(report.is_last), None);
         if let Some(stats) = report.stats {
             own.sent = if report.is_first { own.sent + stats.sent } else { own.sent.max(stats.sent) };
@@ -118,7 +119,9 @@ impl OpenTicks {
         let others = self.furthest().1;
         let is_behind = |member: &MemberProgress| member.firsts < self.open || member.others < others;
         let behind = Vec::from_iter((0..self.members.len()).filter(|at| is_behind(&self.members[*at])));
-        let has_room = self.ticks.is_some_and(|(_, bytes)| bytes < lead.bytes)
+        // Once the call that began it is over the lead must shrink, or slow calls in a row would put off every checkpoint.
+        let has_room = self.members.iter().any(|member| member.ended == 0)
+            && self.ticks.is_some_and(|(_, bytes)| bytes < lead.bytes)
             && self.sent() < lead.sent
             && self.open < MOST_OPEN;
         let late_since = behind.iter().filter_map(|member| self.members[*member].late_since).max();

@@ -97,6 +97,10 @@ fn a_barrier_never_finds_an_event_in_flight_and_ticks_keep_their_order_however_m
                     open.note(me, Report { is_first: true, is_last: true, stats: None }, now);
                     continue;
                 }
+                None if tickers[me].owes_report() && random.bool() => {
+                    tickers[me].hasten_report();
+                    continue;
+                }
                 _ => continue,
             };
             in_flight += tokens.len();
@@ -142,7 +146,7 @@ fn the_leader_runs_ahead_of_a_straggler_only_so_far_and_then_lets_it_catch_up() 
     assert_eq!((open.turn(FAR, ms(9600)), open.pending()), (Turn::AheadOf(vec![0]), vec![Some(7)]));
     assert_eq!(open.turn(Lead { bytes: 800, ..FAR }, ms(9600)), Turn::Wait(Duration::MAX));
     assert!(open.note(0, done(), ms(9700)).is_none());
-    assert_eq!(open.turn(FAR, ms(9700)), Turn::Wait(ms(500)));
+    assert_eq!(open.turn(FAR, ms(99_000)), Turn::Wait(Duration::MAX));
     let ended = open.note(0, done(), ms(9800)).unwrap();
     assert_eq!((ended.bytes, ended.took, open.turn(FAR, ms(9800))), (800, ms(9800), Turn::BetweenTicks));
 }

@@ -21,6 +21,8 @@ pub struct Ticker {
     open: VecDeque<OpenTick>,
     /// What to report once the action in hand is done.
     report: Option<Report>,
+    /// Whether the first report of an unordered tick is put off. It mostly goes with the last, which saves a message.
+    owes_report: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -70,8 +72,8 @@ impl Steps {
 
 impl Ticker {
     pub fn new(members: usize, kind: Rounds) -> Self {
-        let (orders, parts, begun, first, open, report) = Default::default();
-        Self { members, kind, orders, parts, begun, first, open, report }
+        let (orders, parts, begun, first, open, report, owes_report) = Default::default();
+        Self { members, kind, orders, parts, begun, first, open, report, owes_report }
     }
 
     pub fn receive(&mut self, from: usize, message: Message) {
@@ -90,6 +92,15 @@ impl Ticker {
         of_open.or_else(|| self.first_round()).or_else(|| self.order())
     }
 
+    pub fn owes_report(&self) -> bool {
+        self.owes_report
+    }
+
+    /// Makes the report that is owed the next action.
+    pub fn hasten_report(&mut self) {
+        (self.report, self.owes_report) = (Some(Report { is_first: true, ..Report::default() }), false);
+    }
+
     /// The ticks that the leader has opened, and that have not begun here.
     pub fn into_unbegun(self) -> impl Iterator<Item = Tick> {
         self.orders
@@ -98,6 +109,10 @@ impl Ticker {
     }
 
     fn order(&mut self) -> Option<TickAction> {
+        if self.owes_report && !self.orders.is_empty() {
+            self.hasten_report();
+            return self.next();
+        }
         let tick = match self.orders.pop_front_if(|_| self.first.is_none())? {
             Message::Tick(tick) => tick,
             Message::Barrier(barrier) => return Some(TickAction::Barrier(barrier)),
@@ -112,7 +127,10 @@ impl Ticker {
         self.begun += 1;
         if self.kind == Rounds::Unordered {
             self.open.push_back(open);
-            self.report = Some(Report { is_first: true, ..Report::default() });
+            self.owes_report = true;
+            if !tick.behind.is_empty() {
+                self.hasten_report();
+            }
         } else {
             self.first = Some(open);
         }
@@ -151,7 +169,8 @@ impl Ticker {
     }
 
     fn end_oldest(&mut self) -> Option<TickAction> {
-        self.open.pop_front().map(|_| TickAction::Report(Report { is_last: true, ..Report::default() }))
+        let is_first = std::mem::take(&mut self.owes_report);
+        self.open.pop_front().map(|_| TickAction::Report(Report { is_first, is_last: true, stats: None }))
     }
 
     fn arrived(&self, tick: &OpenTick) -> usize {

@@ -26,7 +26,7 @@ pub(super) struct Outcome {
     pub warnings: Vec<String>,
 }
 
-/// Names the tasks of one stage as `reuse` does, but covers of other stages only how many tasks they have. So a name holds
+/// Names the tasks of one stage as `reuse` does, but covers of other stages only which they are and how many tasks they have. So a name holds
 /// only where all that the task read is adopted too.
 pub(super) struct Names<'a> {
     stage: Stage,
@@ -43,8 +43,12 @@ impl<'a> Names<'a> {
         stage: Stage,
         count: impl Fn(Stage) -> u32,
     ) -> Result<Self> {
-        let records = |read| {
-            let record = TaskRecord { version: Some(count(read).to_string()), ..TaskRecord::default() };
+        let records = |read: Stage| {
+            let step = read
+                .step()
+                .map(|id| (task.pipeline.steps.get(&id.number).map(|step| &step.spec.name), id.round));
+            let version = Some(digest((step, read.kind(), count(read))));
+            let record = TaskRecord { version, ..TaskRecord::default() };
             Ok(vec![Some(Arc::new(record)); count(read) as usize])
         };
         let names = StageNames::new(task, (plan, identity), stage, &records)?;

@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use slatemill_crds::{LOCAL_CODE_ANNOTATION, MapReduceJob};
 use slatemill_functions::Functions;
 
@@ -36,13 +37,15 @@ pub(crate) struct LazyIdentity {
     local_code: Option<String>,
     is_in_pod: bool,
     known: OnceLock<Identity>,
+    /// Held meanwhile, so that no function writes among the code while that is read.
+    reading: Mutex<()>,
 }
 
 impl LazyIdentity {
     pub fn new(job: &MapReduceJob, is_in_pod: bool) -> Self {
         let local_code =
             job.metadata.annotations.as_ref().and_then(|all| all.get(LOCAL_CODE_ANNOTATION)).cloned();
-        Self { local_code, is_in_pod, known: OnceLock::new() }
+        Self { local_code, is_in_pod, known: OnceLock::new(), reading: Mutex::default() }
     }
 
     pub fn get(
@@ -51,6 +54,7 @@ impl LazyIdentity {
         functions: &Functions,
         code: &PlannedCode,
     ) -> Result<&Identity> {
+        let _reading = self.reading.lock();
         if let Some(known) = self.known.get() {
             return Ok(known);
         }

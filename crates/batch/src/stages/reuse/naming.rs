@@ -267,7 +267,8 @@ fn surroundings(
     functions: &[&Function],
     identity: &Identity,
 ) -> impl Iterator<Item = (&'static str, Digest)> {
-    let has_files = functions.iter().any(|it| matches!(it.form(), Form::Python(_) | Form::Command(_)));
+    let has_files =
+        functions.iter().any(|it| matches!(it.form(), Form::Python(_) | Form::Command(_) | Form::Rust(_)));
     let is_users = functions.iter().any(|function| function.builtin.is_none());
     let parts = [
         ("the worker's build", identity.worker.as_ref()),
