@@ -168,6 +168,15 @@ impl Plan {
         layout.steps().filter(|stored| self.tables.iter().all(|table| table.name != *stored)).collect()
     }
 
+    pub fn rounds(&self) -> Rounds {
+        Rounds::new(
+            &self.spec,
+            &self.graph,
+            &self.stateful,
+            self.sources.iter().map(|source| source.is_mapped),
+        )
+    }
+
     /// Only a bucket charges for checkpoints.
     pub fn longest_checkpoint_interval(&self) -> Duration {
         let is_local = self.state.path.as_path().is_some();
@@ -210,4 +219,27 @@ fn may_set_times(spec: &StreamJobSpec, graph: &Graph, streams: &[StreamId]) -> b
         }
         _ => false,
     })
+}
+
+#[test]
+fn events_lose_their_order_only_where_nothing_can_tell() {
+    use serde_json::json;
+
+    let rounds = |steps, sinks| {
+        let sources = json!([{"name": "in", "http": {}, "key": "k"}]);
+        let spec =
+            serde_json::from_value(json!({"sources": sources, "steps": steps, "sinks": sinks})).unwrap();
+        let mut job = slatemill_crds::StreamJob::new("job", spec);
+        job.metadata.uid = Some("1".into());
+        Plan::new(&job, "s3://bucket/").unwrap().rounds()
+    };
+    let count = |name: &str, from: &str, ttl: Option<&str>| json!({"name": name, "from": [from], "update": {"builtin": "count"}, "ttl": ttl});
+    let (one, sinks) = (json!([count("a", "in", None)]), json!([{"from": "a", "files": {"path": "out/"}}]));
+    assert_eq!(rounds(one.clone(), json!([])), Rounds::Unordered);
+    assert_eq!(rounds(one, sinks), Rounds::One);
+    assert_eq!(rounds(json!([count("a", "in", Some("5s"))]), json!([])), Rounds::One);
+    assert_eq!(
+        rounds(json!([count("a", "in", None), count("b", "a", None)]), json!([])),
+        Rounds::Several(vec![false, true])
+    );
 }

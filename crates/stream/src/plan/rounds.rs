@@ -1,6 +1,9 @@
 //! How a job's events cross the exchange, and so how far members may go on without a straggler.
 
-use super::{Plan, StatefulStep};
+use slatemill_crds::StreamJobSpec;
+use slatemill_crds::stream::Graph;
+
+use super::step::StatefulStep;
 
 /// The rounds of a tick.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,8 +16,13 @@ pub enum Rounds {
 }
 
 impl Rounds {
-    pub fn of(plan: &Plan) -> Self {
-        let Plan { spec, graph, stateful, sources, .. } = plan;
+    /// `is_mapped` says of each source whether maps may set the times that its watermark goes by.
+    pub fn new(
+        spec: &StreamJobSpec,
+        graph: &Graph,
+        stateful: &[StatefulStep],
+        is_mapped: impl Iterator<Item = bool>,
+    ) -> Self {
         let emitters = graph
             .steps
             .iter()
@@ -22,7 +30,7 @@ impl Rounds {
             .filter(|(streams, step)| streams.on_cycle || step.is_stateful());
         let mut later = graph.steps_after(&Vec::from_iter(emitters.map(|(streams, _)| streams.clone())));
         // A time that a map has set is found late only at the updater, and its dead letter is the source's.
-        let mut errors = sources.iter().zip(&graph.sources).filter(|(source, _)| source.is_mapped);
+        let mut errors = is_mapped.zip(&graph.sources).filter(|(is_mapped, _)| *is_mapped);
         if errors.any(|(_, streams)| !graph.stream(streams.errors).readers.is_empty()) {
             later.fill(true);
         }
@@ -41,27 +49,4 @@ impl Rounds {
     pub fn must_wait(&self, step: usize) -> bool {
         matches!(self, Self::Several(later) if later[step])
     }
-}
-
-#[test]
-fn events_lose_their_order_only_where_nothing_can_tell() {
-    use serde_json::json;
-
-    let rounds = |steps, sinks| {
-        let sources = json!([{"name": "in", "http": {}, "key": "k"}]);
-        let spec =
-            serde_json::from_value(json!({"sources": sources, "steps": steps, "sinks": sinks})).unwrap();
-        let mut job = slatemill_crds::StreamJob::new("job", spec);
-        job.metadata.uid = Some("1".into());
-        Rounds::of(&Plan::new(&job, "s3://bucket/").unwrap())
-    };
-    let count = |name: &str, from: &str, ttl: Option<&str>| json!({"name": name, "from": [from], "update": {"builtin": "count"}, "ttl": ttl});
-    let (one, sinks) = (json!([count("a", "in", None)]), json!([{"from": "a", "files": {"path": "out/"}}]));
-    assert_eq!(rounds(one.clone(), json!([])), Rounds::Unordered);
-    assert_eq!(rounds(one, sinks), Rounds::One);
-    assert_eq!(rounds(json!([count("a", "in", Some("5s"))]), json!([])), Rounds::One);
-    assert_eq!(
-        rounds(json!([count("a", "in", None), count("b", "a", None)]), json!([])),
-        Rounds::Several(vec![false, true])
-    );
 }

@@ -103,7 +103,7 @@ impl RuntimeContext {
         sinks.iter().zip(&start.columns).for_each(|(sink, columns)| sink.set_columns(columns));
         Ok(Self {
             sinks,
-            rounds: Rounds::of(&plan),
+            rounds: plan.rounds(),
             spools: SpoolStore::new(&stores, &plan.state, settings),
             sliding: plan.stateful.iter().map(sliding).collect(),
             closed: start.closed.clone(),
