@@ -86,7 +86,9 @@ async fn conclude(first: &Cluster<StreamChecker>, last: &Cluster<StreamChecker>,
     }
     let lost = (case.events() - applied.len()) as i64;
     world::tally_by("events lost under atMostOnce", lost as u64);
-    let is_reported = last.status_is(|status| lost <= counter(status, LOST_EVENTS));
+    // A job that is applied again can be deleted before it has shown the counters that it resumes with.
+    let is_reported =
+        [first, last].iter().any(|job| job.status_is(|status| lost <= counter(status, LOST_EVENTS)));
     ensure!(is_reported || case.follows, "{lost} events were lost, which is more than status says");
     let copy = StateCopy::of(&bucket(), applied.len());
     let inspection = tokio::task::spawn_blocking(move || {
