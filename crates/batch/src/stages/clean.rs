@@ -1,6 +1,6 @@
 //! Frees what a job leaves behind, but for what a failed one keeps. It may run at any stage, so it needs no plan.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use slatemill_ownership::{Owner, OwnerRecord};
@@ -29,7 +29,7 @@ pub(crate) fn run(task: &TaskContext<'_>, owner: &Owner) -> Result<AttemptOutput
     }
     // The folder of a job that has listed nothing may be in use.
     let failed = task.mends.filter(|_| handed.is_some());
-    let mut jobs = Vec::from_iter(handed.iter().chain(&listed).flat_map(KeptWork::jobs));
+    let mut jobs = BTreeSet::from_iter(handed.iter().chain(&listed).flat_map(KeptWork::jobs));
     jobs.retain(|job| *job != work.job() && Some(*job) != failed);
     for job in jobs.into_iter().chain(failed) {
         free(task, owner, &work.of_job(job)?, &kept)?;

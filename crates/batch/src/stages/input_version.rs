@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::job_plan::{Plan, PlannedInput};
 use crate::io::output::SuccessMarker;
-use crate::task::work_folder::WorkFolder;
+use crate::task::work_folder::{WorkFolder, if_intact};
 
 /// A digest of the files' names and versions, in their order.
 pub(crate) fn of_files<'a>(files: impl IntoIterator<Item = &'a Object>) -> String {
@@ -54,7 +54,7 @@ pub async fn has_input_changed(
     let mut plan = None;
     if status.input_version.is_none() {
         let location = WorkFolder::new(work.clone()).plan(status.tasks.plan.winners.of(0))?;
-        plan = unless(Plan::load(stores, &location).await, &[ErrorKind::NotFound, ErrorKind::Damaged])?;
+        plan = if_intact(Plan::load(stores, &location).await)?;
     }
     let mut all = Vec::new();
     if let Some(code) = &job.spec.common.code {

@@ -167,13 +167,17 @@ pub(crate) async fn load<T: DeserializeOwned>(stores: &Stores, location: &Locati
     envelope::decode(location, FORMAT_VERSION, &stores.get(location).await?)
 }
 
-/// An object's content, unless it is gone or damaged.
+/// What was read, unless it is gone or damaged.
+pub(crate) fn if_intact<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(Error::NotFound { .. } | Error::Damaged { .. }) => Ok(None),
+        content => content.map(Some),
+    }
+}
+
 pub(crate) async fn load_if_intact<T: DeserializeOwned>(
     stores: &Stores,
     location: &Location,
 ) -> Result<Option<T>> {
-    match load(stores, location).await {
-        Err(Error::NotFound { .. } | Error::Damaged { .. }) => Ok(None),
-        content => content.map(Some),
-    }
+    if_intact(load(stores, location).await)
 }

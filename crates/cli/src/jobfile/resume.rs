@@ -18,18 +18,21 @@ pub fn has_same_result(one: &MapReduceJob, other: &MapReduceJob) -> bool {
     fixed_difference(one, other).is_none() && one.spec.common.env == other.spec.common.env
 }
 
+/// Whether two jobs name the same endpoint and bucket.
+pub fn has_same_store(one: &MapReduceJob, other: &MapReduceJob) -> bool {
+    let [one, other] = [one, other].map(|job| job.spec.common.storage.clone().unwrap_or_default());
+    (one.endpoint, one.bucket) == (other.endpoint, other.bucket)
+}
+
 /// Whether `job`, which is to start afresh only for its own sake, can take over what the `earlier` one of its name has kept.
 pub fn can_mend(earlier: &MapReduceJob, job: &MapReduceJob) -> bool {
     let keeps = earlier.status.as_ref().is_some_and(|status| {
         status.common.phase == Phase::Failed && (status.kept_tasks > 0 || !status.tasks.clean.is_complete())
     });
-    let store = |job: &MapReduceJob| {
-        job.spec.common.storage.clone().map(|it| (it.endpoint, it.bucket)).unwrap_or_default()
-    };
     keeps
         && (earlier.metadata.deletion_timestamp.is_none() || earlier.hands_over())
         && [earlier, job].iter().all(|job| job.spec.reuse.is_none())
-        && store(earlier) == store(job)
+        && has_same_store(earlier, job)
 }
 
 /// Which batch jobs must not go on from an earlier run, given which are `done`: all, if the file ran to its end, and

@@ -3,7 +3,7 @@
 use slatemill_crds::{AnyJob, MapReduceJob, Phase};
 
 use super::code;
-use crate::jobfile::resume::{afresh, can_mend, fixed_difference, has_same_result};
+use crate::jobfile::resume::{afresh, can_mend, fixed_difference, has_same_result, has_same_store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -97,9 +97,7 @@ pub fn actions(
 
 /// What decides a result on a cluster, beside the fields that do so anywhere.
 fn has_same_setting(earlier: &MapReduceJob, job: &MapReduceJob) -> bool {
-    let setting = |job: &MapReduceJob| {
-        let store = job.spec.common.storage.clone().unwrap_or_default();
-        [job.spec.common.image.clone(), store.endpoint, store.bucket]
-    };
-    setting(earlier) == setting(job) && !code::differs(earlier, job)
+    earlier.spec.common.image == job.spec.common.image
+        && has_same_store(earlier, job)
+        && !code::differs(earlier, job)
 }

@@ -4,12 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 use slatemill_protocol::batch::Stage;
-use slatemill_store::Error;
 
 use crate::stages::job_plan::Plan;
 use crate::stages::reuse::digest_worker;
 use crate::task::record::Digest;
-use crate::task::work_folder::{KeptAttempt, WorkFolder, load_if_intact};
+use crate::task::work_folder::{KeptAttempt, WorkFolder, if_intact, load_if_intact};
 use crate::task::{Result, TaskContext};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -31,12 +30,8 @@ impl KeptWork {
         if !keep.iter().any(|(stage, _)| *stage == Stage::Plan) {
             return Ok(handed.cloned().unwrap_or_default());
         }
-        let plan = task.wait(async {
-            match Plan::load(task.stores, &task.work.plan(task.grant.plan)?).await {
-                Err(Error::NotFound { .. } | Error::Damaged { .. }) => Ok(None),
-                plan => plan.map(Some),
-            }
-        })?;
+        let location = task.work.plan(task.grant.plan)?;
+        let plan = task.wait(async { if_intact(Plan::load(task.stores, &location).await) })?;
         let Some(work) = plan.map(|plan| plan.laid_out(&task.work)) else { return Ok(Self::default()) };
         let noted = task.wait(task.stores.list(&work.outcomes()?))?;
         let noted = HashSet::<_>::from_iter(noted.into_iter().map(|object| object.location));

@@ -31,7 +31,7 @@ pub(super) struct Outcome {
 pub(super) struct Names<'a> {
     stage: Stage,
     names: StageNames<'a>,
-    /// The paths of the outputs, and the name of the stage's last part if it writes any.
+    /// The paths of the outputs, and the name of the stage's first part if it writes any.
     paths: (Digest, Option<String>),
 }
 
@@ -47,9 +47,10 @@ impl<'a> Names<'a> {
             let step = read
                 .step()
                 .map(|id| (task.pipeline.steps.get(&id.number).map(|step| &step.spec.name), id.round));
-            let version = Some(digest((step, read.kind(), count(read))));
+            let tasks = count(read);
+            let version = Some(digest((step, read.kind(), tasks)));
             let record = TaskRecord { version, ..TaskRecord::default() };
-            Ok(vec![Some(Arc::new(record)); count(read) as usize])
+            Ok(vec![Some(Arc::new(record)); tasks as usize])
         };
         let names = StageNames::new(task, (plan, identity), stage, &records)?;
         let output =
