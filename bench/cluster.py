@@ -10,13 +10,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
-from http.client import HTTPConnection
 from pathlib import Path
 from signal import SIGKILL
 from urllib.request import urlopen
 
-from bench.figures import expect
-from bench.live import status_of
 from bench.memory import pod_memory
 from e2e.stream.jobs import wait_for_events
 from sites import REPO, Job, Json, Site, example, manifest, wait_for
@@ -27,6 +24,16 @@ Figures = dict[str, float]
 ROUNDS = 20
 ROWS = 200
 POSTED_WORKERS = 8
+POST_LOADS = [
+    (1, 5000, 1, 0),
+    (1, 1000, 32, 0),
+    (100, 2000, 1, 0),
+    (100, 200, 32, 0),
+    (2000, 300, 1, 0),
+    (1, 300, 32, 1),
+    (2000, 300, 1, 1),
+]
+"""The arguments of post_events.py."""
 # Enough keys that every worker owns some, so that a post commits only when all shards are served.
 EVENTS = "".join(f'{{"user": "u{n}"}}\n' for n in range(200)).encode()
 
@@ -178,29 +185,24 @@ def even_posts(site: ClusterSite, scale: float) -> Figures:
         lambda: len(job.leases()) == POSTED_WORKERS and job.condition("Ready"), "all were ready"
     )
     pods, figures, sent = [lease["holder"] for lease in job.leases()], {}, 0
-    addresses = [job.url(pod).removeprefix("http://") for pod in pods]
+    script = (REPO / "bench/scripts/post_events.py").read_text()
 
     def cpu_ticks() -> list[int]:
         stats = (job.kubectl("exec", pod, "--", "cat", "/proc/1/stat") for pod in pods)
         return [sum(map(int, stat.rpartition(")")[2].split()[11:13])) for stat in stats]
 
-    def send(address: str, events: int, posts: int) -> None:
-        path = "/v1/sources/events?wait=false"
-        with closing(HTTPConnection(address, timeout=60)) as connection:
-            for post in range(posts):
-                users = range(post * events, (post + 1) * events)
-                body = "".join(f'{{"user":"u{n * 7919 % 100003}","amount":{n}}}\n' for n in users)
-                expect("a post's status", status_of(connection, "POST", path, body.encode()), 202)
+    def send(pod: str, load: tuple[int, ...]) -> None:
+        job.kubectl("exec", pod, "--", "python3", "-c", script, *map(str, load))
 
-    for events, posts in [(1, 3000), (100, 2000), (2000, 300)]:
+    for events, posts, clients, keyed in POST_LOADS:
         posts, before = max(1, round(posts * scale)), cpu_ticks()
-        with ThreadPoolExecutor(len(pods)) as clients:
-            list(clients.map(partial(send, events=events, posts=posts), addresses))
-        sent += events * posts * len(pods)
+        with ThreadPoolExecutor(len(pods)) as threads:
+            list(threads.map(partial(send, load=(events, posts, clients, keyed)), pods))
+        sent += events * posts * clients * len(pods)
         wait_for_events(job, sent)
         used = [after - start for after, start in zip(cpu_ticks(), before, strict=True)]
-        ratio = max(used) / statistics.mean(used)
-        figures[f"Posts of {events} event(s): the busiest worker's CPU against the mean"] = ratio
+        load = f"{clients} client(s) a pod, {events} event(s) a post{', with keys' * keyed}"
+        figures[f"{load}: the most CPU against the mean"] = max(used) / statistics.mean(used)
     return figures
 
 

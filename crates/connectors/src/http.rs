@@ -11,8 +11,9 @@ use crate::{
 
 pub const SOURCE: SourceKind = SourceKind {
     build: |spec, _| {
-        let origin = format!("a post to {}:", spec.name).into();
-        Ok(spec.http.is_some().then(|| Arc::new(PostSource { origin }) as _))
+        let origin = |what| format!("{what} to {}:", spec.name).into();
+        let origins = Origins { one: origin("a post"), joined: origin("several posts") };
+        Ok(spec.http.is_some().then(|| Arc::new(PostSource { origins }) as _))
     },
     ledger_prefix: "$keys/",
     ledger_ttl: Some(Duration::from_secs(24 * 3600)),
@@ -24,21 +25,28 @@ pub const SOURCE: SourceKind = SourceKind {
     is_pushed: true,
 };
 
+/// What a line's number counts within.
+#[derive(Clone)]
+struct Origins {
+    one: Arc<str>,
+    joined: Arc<str>,
+}
+
 struct PostSource {
-    origin: Arc<str>,
+    origins: Origins,
 }
 
 impl Source for PostSource {
     fn open(&self, context: ReaderContext) -> Result<Box<dyn SourceReader>> {
         let ReaderContext { index, posts, ledger, member, .. } = context;
-        let (origin, peers) = (self.origin.clone(), member.peers);
-        Ok(Box::new(PostReader { index, origin, posts, ledger, peers, rest: VecDeque::new() }))
+        let (origins, peers) = (self.origins.clone(), member.peers);
+        Ok(Box::new(PostReader { index, origins, posts, ledger, peers, rest: VecDeque::new() }))
     }
 }
 
 struct PostReader {
     index: usize,
-    origin: Arc<str>,
+    origins: Origins,
     posts: Arc<PostQueues>,
     ledger: Arc<dyn Ledger>,
     peers: Option<Arc<dyn Peers>>,
@@ -47,17 +55,18 @@ struct PostReader {
 }
 
 impl PostReader {
-    fn lines_of(&self, Post { count, text, blocks, .. }: &Post) -> VecDeque<Lines> {
+    fn lines_of(&self, Post { count, text, blocks, is_joined, .. }: &Post) -> VecDeque<Lines> {
+        let origin = if *is_joined { &self.origins.joined } else { &self.origins.one };
         let Some(peers) = self.peers.as_ref().filter(|_| !blocks.is_empty()) else {
             return (*count > 0)
-                .then(|| Lines::new(self.origin.clone(), 1, *count, text.clone()))
+                .then(|| Lines::new(origin.clone(), 1, *count, text.clone()))
                 .into_iter()
                 .collect();
         };
         let mut next = 1;
         let remote = |&(block, count): &(_, u64)| {
             next += count;
-            Lines::remote(self.origin.clone(), next - count, count, RemoteText::new(block, peers))
+            Lines::remote(origin.clone(), next - count, count, RemoteText::new(block, peers))
         };
         blocks.iter().map(remote).collect()
     }

@@ -26,7 +26,9 @@ pub struct Post {
     /// The client's `Idempotency-Key`, and a digest of the lines.
     pub(crate) key: Option<(String, u64)>,
     /// Whether the client waits for the commit.
-    wait: bool,
+    pub wait: bool,
+    /// Whether it holds the lines of several.
+    pub(crate) is_joined: bool,
     pub(crate) count: u64,
     #[serde(skip)]
     pub text: Bytes,
@@ -37,11 +39,28 @@ pub struct Post {
 impl Post {
     pub fn new(source: usize, key: Option<String>, wait: bool, text: Bytes) -> Self {
         let (key, count) = (key.map(|key| (key, xxh3_64(&text))), memchr::memchr_iter(b'\n', &text).count());
-        Self { source, key, wait, count: count as u64, text, blocks: Vec::new() }
+        Self { source, key, wait, is_joined: false, count: count as u64, text, blocks: Vec::new() }
     }
 
     pub fn is_large(&self) -> bool {
         self.text.len() >= LEAST_DEALT_BYTES
+    }
+
+    /// The leader must see each idempotency key.
+    pub fn can_be_joined(&self) -> bool {
+        self.key.is_none() && !self.is_large()
+    }
+
+    /// The `others` must have its source and its `wait`.
+    #[must_use]
+    pub fn joined_with(self, others: Vec<Self>) -> Self {
+        if others.is_empty() {
+            return self;
+        }
+        let all = || [&self].into_iter().chain(&others);
+        let (count, text) =
+            (all().map(|it| it.count).sum(), Vec::from_iter(all().map(|it| &it.text[..])).concat());
+        Self { is_joined: true, count, text: text.into(), ..self }
     }
 
     /// Has the members hold its text, from the turn `first` on. The blocks must be released unless the leader takes it.
@@ -65,7 +84,7 @@ impl Post {
 }
 
 /// What the leader has done with a [`Post`].
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PostOutcome {
     /// Nothing, since this epoch takes none.
     Closed,

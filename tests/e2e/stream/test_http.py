@@ -73,6 +73,25 @@ def test_large_posts_keep_their_order_and_count_once_though_all_workers_parse_th
     assert_ledgers(local, job, events)
 
 
+def test_small_posts_of_many_clients_count_once_and_keep_each_clients_order(local):
+    job = local.start(ledger_job("rust", POSTS, workers=3))
+    wait_until_ready(job, 3)
+    events, client = checkins(3000), Client(job)
+    users = sorted({event["user"] for event in events})
+
+    def send(number):
+        own = [event for event in events if event["user"] in users[number::16]]
+        for turn, first in enumerate(range(0, len(own), 3)):
+            waits = (turn + number) % 20 == 0
+            query = "" if waits else "?wait=false"
+            assert client.try_post(own[first : first + 3], query=query) == (200 if waits else 202)
+
+    with ThreadPoolExecutor(16) as clients:
+        list(clients.map(send, range(16)))
+    client.post()
+    assert_ledgers(local, job, events)
+
+
 def test_a_post_that_does_not_wait_is_readable_before_any_checkpoint(local):
     job = start_counting(local)
     client, before = Client(job), job.status().get("checkpoint")

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use slatemill_store::Error;
 
 /// An answer that is not a success. Its body is `{"error": ...}`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HttpError {
     pub status: StatusCode,
     message: String,
@@ -65,4 +65,9 @@ pub fn busy() -> HttpError {
         StatusCode::TOO_MANY_REQUESTS,
         "the job is behind, and took none of the events; send them again later",
     )
+}
+
+pub fn in_doubt() -> HttpError {
+    let message = "the events may or may not count; a retry is safe only with the same Idempotency-Key";
+    HttpError::new(StatusCode::GATEWAY_TIMEOUT, message)
 }

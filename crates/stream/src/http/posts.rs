@@ -1,8 +1,6 @@
 //! `POST /v1/sources`: checks the lines, hands them to the leader, and tells the client only what is certain.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
@@ -11,21 +9,16 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use serde::Deserialize;
 use slatemill_connectors::{Post, PostOutcome};
-use slatemill_memory::Reservation;
 use slatemill_protocol::stream::{CheckpointId, Epoch};
-use tokio::time::{Instant, timeout_at};
 
-use super::error::{HttpError, busy, json_response};
+use super::error::{HttpError, busy, in_doubt, json_response};
+use super::hand_over::hand_over;
 use super::lines::receive_lines;
 use super::server::ServerState;
-use crate::exchange::{EpochStatus, Exchange};
-use crate::messages::{Call, LEADER, RpcReply};
+use crate::exchange::EpochStatus;
 use crate::plan::EventParser;
-use crate::runtime::source_peers;
 
 const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
-/// How long a post waits for an epoch to take it, so that clients do not notice a change of workers.
-const EPOCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,12 +45,10 @@ pub async fn post_lines(
     let check = || count_events(&server.plan.sources[source].parser, &text);
     let events = if text.len() > 256 << 10 { tokio::task::block_in_place(check) } else { check() }?;
 
-    let (exchange, answer) = hand_over(&server, Post::new(source, key, wait, text), room.into()).await?;
+    let (exchange, answer) = hand_over(&server, Post::new(source, key, wait, text), room).await?;
     match answer {
-        RpcReply::Post(PostOutcome::Queued) => {
-            Ok(json_response(StatusCode::ACCEPTED, format!(r#"{{"events":{events}}}"#)))
-        }
-        RpcReply::Post(PostOutcome::Admitted(number)) => {
+        PostOutcome::Queued => Ok(json_response(StatusCode::ACCEPTED, format!(r#"{{"events":{events}}}"#))),
+        PostOutcome::Admitted(number) => {
             let (mut status, epoch) = (exchange.control.status.subscribe(), exchange.members.epoch);
             let known = status.wait_for(|status| commit_state(status, epoch, number).is_some()).await;
             match known.ok().and_then(|status| commit_state(&status, epoch, number)) {
@@ -71,69 +62,12 @@ pub async fn post_lines(
                 _ => Err(in_doubt()),
             }
         }
-        RpcReply::NoReply => Err(in_doubt()),
-        RpcReply::Post(PostOutcome::Conflict) => Err(HttpError::new(
+        PostOutcome::Conflict => Err(HttpError::new(
             StatusCode::UNPROCESSABLE_ENTITY,
             "this Idempotency-Key came before with other lines",
         )),
-        _ => Err(busy()),
+        PostOutcome::Busy | PostOutcome::Closed => Err(busy()),
     }
-}
-
-/// Offers a post to one epoch after another, for as long as each certainly has not taken it.
-async fn hand_over(
-    server: &ServerState,
-    post: Post,
-    room: Arc<Reservation>,
-) -> Result<(Arc<Exchange>, RpcReply), HttpError> {
-    let (mut view, deadline, mut tried) = (server.view.clone(), Instant::now() + EPOCH_TIMEOUT, Epoch(0));
-    loop {
-        let flowing = async {
-            let untried = |exchange: &Arc<Exchange>| exchange.members.epoch > tried;
-            let changed = view
-                .wait_for(|v| v.closing || !v.stalled.is_empty() || v.exchange.as_ref().is_some_and(untried));
-            let exchange = changed.await.ok()?.exchange.clone().filter(untried)?;
-            let mut status = exchange.control.status.subscribe();
-            drop(status.wait_for(|status| status.flowing || status.ending.is_some()).await);
-            Some(exchange)
-        };
-        let exchange = timeout_at(deadline, flowing).await.ok().flatten();
-        let exchange = exchange.ok_or_else(|| server.unavailable("the job is not running on this worker"))?;
-        tried = exchange.members.epoch;
-        if !exchange.control.has_ended() {
-            match offer(server, &exchange, post.clone(), room.clone()).await {
-                RpcReply::Post(PostOutcome::Closed) => {}
-                RpcReply::NoReply if server.rolls_back() => {}
-                answer => return Ok((exchange, answer)),
-            }
-        }
-    }
-}
-
-/// The text of a large post goes to the members that are to parse it, and only its description to the leader.
-async fn offer(
-    server: &ServerState,
-    exchange: &Arc<Exchange>,
-    post: Post,
-    room: Arc<Reservation>,
-) -> RpcReply {
-    let Some(peers) = post.is_large().then(|| source_peers(&server.plan, exchange, post.source)).flatten()
-    else {
-        return exchange.call(LEADER, Call::Post(post)).await;
-    };
-    let (exchange, turn) = (exchange.clone(), server.posts_dealt.fetch_add(1, Ordering::Relaxed));
-    let offering = async move {
-        let Ok(post) = post.deal(&*peers, turn).await else { return RpcReply::Post(PostOutcome::Closed) };
-        let blocks = post.blocks.clone();
-        let answer = exchange.call(LEADER, Call::Post(post)).await;
-        if let RpcReply::Post(PostOutcome::Busy | PostOutcome::Closed) = answer {
-            blocks.iter().for_each(|(block, _)| peers.release(block));
-        }
-        drop(room);
-        answer
-    };
-    // A task of its own, or a client that hung up would leave the blocks held.
-    tokio::spawn(offering).await.unwrap_or(RpcReply::NoReply)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,11 +90,6 @@ fn commit_state(status: &EpochStatus, epoch: Epoch, number: u64) -> Option<Commi
         Some(last) if last.epoch > epoch && last.number > number => CommitState::Unknown,
         _ => CommitState::RolledBack,
     })
-}
-
-fn in_doubt() -> HttpError {
-    let message = "the events may or may not count; a retry is safe only with the same Idempotency-Key";
-    HttpError::new(StatusCode::GATEWAY_TIMEOUT, message)
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, HttpError> {

@@ -13,6 +13,7 @@ use tokio::sync::{Mutex, watch};
 
 use super::buffer::Buffers;
 use super::error::HttpError;
+use super::small_posts::SmallPosts;
 use crate::exchange::Exchange;
 use crate::plan::{Plan, StatefulStep};
 
@@ -36,6 +37,7 @@ pub struct ServerState {
     pub buffers: Buffers,
     /// Each large post starts one turn later than the last, so that all members get their share.
     pub posts_dealt: AtomicUsize,
+    pub small_posts: SmallPosts,
 }
 
 impl ServerState {
