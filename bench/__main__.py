@@ -77,7 +77,7 @@ def main() -> None:
     add("--peers", type=peer_list, default="all", help=f"all (default), none, or {','.join(PEERS)}")
     add("--data", type=Path, default=cache / "data", help="where inputs are generated and kept")
     add("--scale", type=float, default=1.0, help="a factor on each input's size, and on job counts")
-    add("--runs", type=int, default=3, help="the median is shown; a run over 60 s is not repeated")
+    add("--runs", type=int, default=3, help="the median is shown; a run over 90 s is not repeated")
     add("--workers", type=int, help="of a local run; default: the job's own")
     args = parser.parse_args()
     chosen = args.names or [name for name in WORKS if name != "embed"]

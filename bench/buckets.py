@@ -65,10 +65,10 @@ def on_cluster(work: str, rules: Rules) -> list[Figure]:
     source, right = prepare_input(WORKS[work].data, rules)
     os.environ.update(cluster_environment())
     with scratch(rules) as home:
-        once = replace(rules, runs=1, workers=None)
-        engine = slatemill("local", job_of(work), home / "job.yaml", once)
-        local, answers = time_engine(engine, source, False, once)
-        expect("the local digest", answers, {right})
+        local_rules = replace(rules, workers=None)
+        engine = slatemill("local", job_of(work), home / "job.yaml", local_rules)
+        local, answer = time_engine(engine, source, False, local_rules)
+        expect("the local digest", answer, right)
         minio = Minio(dict(os.environ), home)
         with closing(Api(home)) as api, closing(ClusterSite(api, s3_client(minio.env))) as site:
             bucket = site.bucket.name

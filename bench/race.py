@@ -19,7 +19,7 @@ from bench.published import tpch_answers
 from bench.works import NEED_JAVA, PEERS, WORKS, Data
 from sites import BIN, Json
 
-LONG_RUN_S = 60
+LONG_RUN_S = 90
 START_UP_SCALE = 0.0001
 """A run on this little input is all start-up and shutdown."""
 DUMP = [str(BIN / "slatemill"), "slates", "dump", "totals", "--state"]
@@ -113,20 +113,32 @@ def prepare_input(data: Data, rules: Rules) -> tuple[Path, str]:
     return folder, sequential_answer(data.workload, folder)
 
 
-def time_engine(engine: Engine, source: Path, ordered: bool, rules: Rules) -> tuple[Cost, set[str]]:
-    """The median cost, and the answers of all its runs."""
-    costs: list[Cost] = []
-    answers = set()
-    while len(costs) < rules.runs and not (costs and costs[0].wall_s > LONG_RUN_S):
-        with tempfile.TemporaryDirectory(dir=rules.data, prefix=".run-") as name:
-            folder = Path(name)
-            (folder / "in").mkdir()
-            for file in source.iterdir():
-                (folder / "in" / file.name).hardlink_to(file)
-            costs.append(measure(engine.command, folder))
-            in_order = not ordered or is_sorted(engine.answer(folder))
-            answers.add(digest(engine.answer(folder)) if in_order else "out of order")
-    return Cost(*map(statistics.median, zip(*costs, strict=True))), answers
+def time_engine(engine: Engine, source: Path, ordered: bool, rules: Rules) -> tuple[Cost, str]:
+    """The cost of one run, and its answer."""
+    with tempfile.TemporaryDirectory(dir=rules.data, prefix=".run-") as name:
+        folder = Path(name)
+        (folder / "in").mkdir()
+        for file in source.iterdir():
+            (folder / "in" / file.name).hardlink_to(file)
+        cost = measure(engine.command, folder)
+        in_order = not ordered or is_sorted(engine.answer(folder))
+        return cost, digest(engine.answer(folder)) if in_order else "out of order"
+
+
+def time_in_turns(
+    engines: list[Engine], source: Path, ordered: bool, rules: Rules
+) -> list[list[tuple[Cost, str]]]:
+    """Each engine's runs. They take turns, there and back, so that drift hits all alike."""
+    runs: list[list[tuple[Cost, str]]] = [[] for _ in engines]
+    for turn in range(rules.runs):
+        for engine, own in list(zip(engines, runs, strict=True))[:: -1 if turn % 2 else 1]:
+            if not own or own[0][0].wall_s <= LONG_RUN_S:
+                own.append(time_engine(engine, source, ordered, rules))
+    return runs
+
+
+def median_cost(runs: list[tuple[Cost, str]]) -> Cost:
+    return Cost(*map(statistics.median, zip(*(cost for cost, _ in runs), strict=True)))
 
 
 def race(name: str, rules: Rules) -> bool:
@@ -149,14 +161,16 @@ def race(name: str, rules: Rules) -> bool:
         print(f"\n### {work.title}\n")
         print(
             "| Engine | Wall s | Ratio | Start-up s | Net s | Net ratio"
-            " | CPU s | Memory MiB | Worker MiB | Other CPU s | Answer |"
+            " | CPU s | Memory MiB | Worker MiB | Other CPU s | Each run, s | Answer |"
         )
-        print("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|---|", flush=True)
+        print("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|---|---|", flush=True)
         base_s, base_net_s, all_right = 0.0, 0.0, True
         is_known = bool(right)
-        for engine in engines:
-            start_up_s = time_engine(engine, sample, False, rules)[0].wall_s
-            cost, answers = time_engine(engine, source, name == "sort", rules)
+        start_ups = time_in_turns(engines, sample, False, rules)
+        timed = time_in_turns(engines, source, name == "sort", rules)
+        for engine, start_up, runs in zip(engines, start_ups, timed, strict=True):
+            start_up_s, cost = median_cost(start_up).wall_s, median_cost(runs)
+            answers = {answer for _, answer in runs}
             net_s = cost.wall_s - start_up_s
             base_s, base_net_s = base_s or cost.wall_s, base_net_s or net_s
             passed = "right" if is_known else "the same" if right else min(answers)
@@ -168,7 +182,8 @@ def race(name: str, rules: Rules) -> bool:
                 f"| {engine.name} | {cost.wall_s:.2f} | {cost.wall_s / base_s:.1f}x"
                 f" | {start_up_s:.2f} | {net_s:.2f} | {net_s / base_net_s:.1f}x"
                 f" | {cost.cpu_s:.1f} | "
-                f"{cost.memory_mib:.0f} | {worker} | {cost.other_cpu_s:.1f} | {verdict} |",
+                f"{cost.memory_mib:.0f} | {worker} | {cost.other_cpu_s:.1f}"
+                f" | {', '.join(f'{it.wall_s:.1f}' for it, _ in runs)} | {verdict} |",
                 flush=True,
             )
     return all_right
