@@ -7,7 +7,7 @@ spec:
   pip: [huggingface_hub==2.8.0, numpy==2.4.6, onnxruntime==1.32.0, tokenizers==1.0.1]
   inputs:
     # A model is slow, so a task gets little text.
-    - {name: texts, paths: [texts/], format: parquet, columns: [id, text], splitSize: 256Ki}
+    - {name: texts, paths: [texts/], format: parquet, columns: [id, text], splitSize: 64Ki}
   steps:
     - name: vectors
       from: [texts]

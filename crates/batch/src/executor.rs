@@ -82,6 +82,16 @@ impl Executor {
         }
     }
 
+    /// Uses the time in which another worker makes the plan. Under `reuse` there may be no query left to run.
+    pub fn warm_up(&self) {
+        let MapReduceJobSpec { common, reuse, .. } = &self.spec;
+        let mut functions = self.pipeline.steps.values().flat_map(|step| step.spec.functions());
+        let is_in_place = common.code.is_none() && common.pip.is_empty();
+        if is_in_place && reuse.is_none() && functions.any(|(_, function)| function.sql.is_some()) {
+            self.functions.warm_up_sql();
+        }
+    }
+
     /// Runs one attempt to its end, or until `handle` is cancelled.
     pub fn run(&self, grant: &Grant, handle: &AttemptHandle) -> Result<AttemptOutput, Failure> {
         match catch_unwind(AssertUnwindSafe(|| self.run_stage(grant, handle))) {

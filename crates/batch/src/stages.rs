@@ -4,6 +4,7 @@ mod bad_records;
 pub(crate) mod check;
 pub(crate) mod clean;
 pub(crate) mod code;
+mod division;
 pub(crate) mod input_version;
 pub(crate) mod job_plan;
 pub(crate) mod map;

@@ -1,5 +1,6 @@
 //! One schema for rows that come from many files or tasks, and the casts that lead to it. None loses a value in silence.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -34,11 +35,14 @@ pub fn normalize(schema: &Schema) -> SchemaRef {
     Arc::new(Schema::new(Fields::from_iter(schema.fields().iter().map(plain_field))))
 }
 
-/// `schema` with its decimals in half the bytes, where they fit.
-pub fn narrow(schema: &Schema) -> SchemaRef {
+/// `schema` with its decimals in half the bytes, where they fit, and with `repetitive` text as dictionaries.
+pub fn narrow(schema: &Schema, repetitive: &BTreeSet<String>) -> SchemaRef {
     let field = |field: &FieldRef| match *field.data_type() {
         Decimal128(precision @ ..=18, scale) => {
             Field::new(field.name(), Decimal64(precision, scale), true).into()
+        }
+        Utf8 if repetitive.contains(field.name()) && field.metadata().is_empty() => {
+            Field::new_dictionary(field.name(), Int32, Utf8, true).into()
         }
         _ => field.clone(),
     };

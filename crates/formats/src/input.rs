@@ -1,5 +1,6 @@
 //! One input's files in any format: dividing them among tasks, and reading a task's share as records. It all blocks.
 
+use std::collections::BTreeSet;
 use std::io::BufRead;
 
 use arrow_array::RecordBatch;
@@ -51,7 +52,7 @@ impl<'a> InputReader<'a> {
         Ok(Self { stores, root, field, spec, options, selection, is_narrow: false })
     }
 
-    /// Has Parquet's decimals given as [`columns::narrow`] has them.
+    /// Has Parquet's columns given as [`columns::narrow`] has them.
     #[must_use]
     pub fn narrow_if(self, is_narrow: bool) -> Self {
         Self {
@@ -60,10 +61,11 @@ impl<'a> InputReader<'a> {
         }
     }
 
-    fn read_schema(&self, plan: &InputPlan) -> Option<SchemaRef> {
-        plan.schema
-            .as_ref()
-            .map(|schema| if self.is_narrow { columns::narrow(schema) } else { schema.clone() })
+    fn read_schema(&self, plan: &InputPlan, mut repetitive: BTreeSet<String>) -> Option<SchemaRef> {
+        // `where` takes plain text.
+        repetitive.retain(|name| self.selection.filter.iter().all(|filter| !filter.reads(name)));
+        let schema = plan.schema.clone()?;
+        Some(if self.is_narrow { columns::narrow(&schema, &repetitive) } else { schema })
     }
 
     fn folders(&self, file: &Object) -> Vec<(String, Option<String>)> {
@@ -184,9 +186,9 @@ impl<'a> InputReader<'a> {
 
     /// The columns of the rows that it gives, as far as they are known before any is read.
     pub fn schema(&self, plan: &InputPlan) -> SchemaRef {
-        self.selection.kept_schema(
-            &self.read_schema(plan).unwrap_or_else(|| self.selection.read_schema(&self.selection.declared)),
-        )
+        let read = self.read_schema(plan, BTreeSet::new());
+        self.selection
+            .kept_schema(&read.unwrap_or_else(|| self.selection.read_schema(&self.selection.declared)))
     }
 
     /// Reads a split's pieces in order, calling `begin` before each.
@@ -197,34 +199,45 @@ impl<'a> InputReader<'a> {
         consumer: &mut C,
         mut begin: impl FnMut(&mut C, &Piece) -> Result<(), C::Error>,
     ) -> Result<(), C::Error> {
-        let mut texts = (self.spec.format != InputFormat::Parquet)
-            .then(|| SplitReader::new(self.stores, split, self.options));
-        let schema = self.read_schema(plan);
+        if self.spec.format == InputFormat::Parquet {
+            return self.read_parquet(plan, split, consumer, begin);
+        }
+        let mut texts = SplitReader::new(self.stores, split, self.options);
         for piece in &split.pieces {
-            let text = texts.as_mut().map(SplitReader::next_file).transpose()?.flatten();
+            let Some(mut text) = texts.next_file()? else { break };
             begin(consumer, piece)?;
             let (file, folders) = (&piece.object.location, &self.folders(&piece.object));
-            let mut selector =
-                Selector { selection: &self.selection, schema: schema.as_ref(), file, folders, consumer };
-            match text {
-                Some(mut text) => self.read_text(&mut text, piece, &mut selector)?,
-                None => {
-                    let parquet =
-                        self.stores.block_on(ParquetFile::open(self.stores.open(&piece.object)?))?;
-                    parquet.towards(&self.schema(plan))?.read(
-                        self.stores,
-                        piece.range.clone(),
-                        &self.selection,
-                        |rows, first, bytes| {
-                            selector.rows(
-                                &rows,
-                                &Vec::from_iter(first..first + rows.num_rows() as u64),
-                                bytes,
-                            )
-                        },
-                    )?;
-                }
-            }
+            let (selection, schema) = (&self.selection, plan.schema.as_ref());
+            self.read_text(&mut text, piece, &mut Selector { selection, schema, file, folders, consumer })?;
+        }
+        Ok(())
+    }
+
+    /// All of a split's rows have one schema, so its first file decides which columns are dictionaries.
+    fn read_parquet<C: RecordConsumer>(
+        &self,
+        plan: &InputPlan,
+        split: &Split,
+        consumer: &mut C,
+        mut begin: impl FnMut(&mut C, &Piece) -> Result<(), C::Error>,
+    ) -> Result<(), C::Error> {
+        let (selection, mut schema) = (&self.selection, None);
+        for piece in &split.pieces {
+            begin(consumer, piece)?;
+            let parquet = self.stores.block_on(ParquetFile::open(self.stores.open(&piece.object)?))?;
+            schema = schema.or_else(|| self.read_schema(plan, parquet.repetitive_columns()));
+            let wanted =
+                schema.as_ref().map_or_else(|| self.schema(plan), |read| selection.kept_schema(read));
+            let (file, folders) = (&piece.object.location, &self.folders(&piece.object));
+            let mut selector = Selector { selection, schema: schema.as_ref(), file, folders, consumer };
+            parquet.towards(&wanted)?.read(
+                self.stores,
+                piece.range.clone(),
+                selection,
+                |rows, first, bytes| {
+                    selector.rows(&rows, &Vec::from_iter(first..first + rows.num_rows() as u64), bytes)
+                },
+            )?;
         }
         Ok(())
     }

@@ -3,14 +3,28 @@
 use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
 use arrow_ipc::reader::StreamDecoder;
-use arrow_ipc::writer::StreamWriter;
+use arrow_ipc::writer::{StreamEncoder, StreamWriter};
 use arrow_schema::ArrowError;
+
+/// Copying so much costs about what one more write does.
+const SMALL_PART_BYTES: usize = 32 << 10;
 
 /// Appends `rows`, with their schema.
 pub fn encode(rows: &RecordBatch, out: &mut Vec<u8>) -> Result<(), ArrowError> {
     let mut writer = StreamWriter::try_new(out, rows.schema_ref())?;
     writer.write(rows)?;
     writer.finish()
+}
+
+/// What [`encode`] gives, in parts that are worth a write each. The large ones are the columns' own buffers, not copies.
+pub fn encode_in_parts(rows: &RecordBatch) -> Result<Vec<Buffer>, ArrowError> {
+    let mut encoder = StreamEncoder::try_new(rows.schema_ref())?;
+    let buffers = [encoder.encode(rows)?, encoder.finish()?].concat();
+    let joined = |parts: &[Buffer]| match parts {
+        [only] => only.clone(),
+        _ => Vec::from_iter(parts.iter().map(Buffer::as_slice)).concat().into(),
+    };
+    Ok(buffers.chunk_by(|one, next| one.len().max(next.len()) < SMALL_PART_BYTES).map(joined).collect())
 }
 
 pub fn decode(bytes: &[u8]) -> Result<RecordBatch, ArrowError> {

@@ -1,5 +1,6 @@
 //! Rows from Parquet. Only the row groups and columns that are wanted are fetched.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::basic::Type;
-use parquet::file::metadata::{ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use slatemill_crds::Comparison;
 use slatemill_store::{Error, ErrorKind, Object, ObjectReader, Result, Stores};
 
@@ -77,6 +78,7 @@ impl ParquetFile {
             let wanted = wanted.field_with_name(field.name()).map_or(field.data_type(), Field::data_type);
             let is_direct = match (field.data_type(), wanted) {
                 (DataType::Utf8View | DataType::LargeUtf8, DataType::Utf8) => true,
+                (DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8, DataType::Dictionary(..)) => true,
                 (DataType::Decimal128(precision, scale), wanted) => {
                     *wanted == DataType::Decimal64(*precision, *scale)
                         && stored.get_physical_type() == Type::INT64
@@ -106,6 +108,17 @@ impl ParquetFile {
         ProjectionMask::roots(self.metadata.parquet_schema(), fields.map(|(index, _)| index))
     }
 
+    /// The columns that are stored in under a byte a row, which text is only as a few values and their indexes.
+    pub fn repetitive_columns(&self) -> BTreeSet<String> {
+        let is_small = |leaf: usize| {
+            let mut chunks = self.groups().iter().map(|group| group.column(leaf));
+            chunks.all(|it| it.dictionary_page_offset().is_some() && it.uncompressed_size() < it.num_values())
+        };
+        let leaves = self.metadata.parquet_schema().columns().iter().enumerate();
+        let plain = leaves.filter(|(leaf, column)| column.path().parts().len() == 1 && is_small(*leaf));
+        plain.map(|(_, column)| column.name().into()).collect()
+    }
+
     /// The row groups in which `where` may pass a row.
     fn wanted_groups(&self, selection: &Selection) -> Vec<usize> {
         let mut wanted = Vec::from_iter(self.groups().iter().map(|group| group.num_rows() > 0));
@@ -133,20 +146,23 @@ impl ParquetFile {
         Some(least.iter().zip(&most).map(|(least, most)| may_pass(comparison, least, most)).collect())
     }
 
-    /// Pieces whose wanted columns come to about `split_bytes` when they are decompressed.
+    /// Even pieces, whose wanted columns come to no more than about `split_bytes` when they are decoded.
     pub fn pieces(&self, selection: &Selection, split_bytes: u64) -> Vec<Piece> {
         let (mask, file) = (self.mask(|name| selection.reads(name)), self.source.object());
         let mut groups =
             Vec::from_iter(self.wanted_groups(selection).into_iter().map(|group| &self.groups()[group]));
         groups.sort_by_key(|group| start(group));
-        let (mut cuts, mut bytes) = (Vec::from_iter(groups.first().map(|_| 0)), 0);
+        let total = groups.iter().map(|group| decoded_bytes(group, &mask)).fold(1, u64::saturating_add);
+        let each = total.div_ceil(total.div_ceil(split_bytes));
+        let (mut cuts, mut before, mut last) = (Vec::new(), 0_u64, None);
         for group in groups {
-            let size = decompressed(group, &mask);
-            if bytes > 0 && bytes + size > split_bytes {
-                cuts.push(start(group));
-                bytes = 0;
-            }
-            bytes += size;
+            let size = decoded_bytes(group, &mask);
+            let piece = Some(before.saturating_add(size / 2) / each);
+            cuts.extend((std::mem::replace(&mut last, piece) != piece).then(|| start(group)));
+            before = before.saturating_add(size);
+        }
+        if let Some(first) = cuts.first_mut() {
+            *first = 0;
         }
         let ends = cuts.iter().skip(1).copied().chain([file.size]);
         cuts.iter().zip(ends).map(|(start, end)| Piece { object: file.clone(), range: *start..end }).collect()
@@ -169,7 +185,7 @@ impl ParquetFile {
         {
             let group = &self.groups()[index];
             let block_rows = (BLOCK_BYTES.saturating_mul(group.num_rows() as u64)
-                / decompressed(group, &mask).max(1))
+                / decoded_bytes(group, &mask).max(1))
             .clamp(1, MOST_BLOCK_ROWS);
             let builder = ParquetPushDecoderBuilder::new_with_metadata(self.metadata.clone())
                 .with_projection(mask.clone());
@@ -242,13 +258,18 @@ fn start(group: &RowGroupMetaData) -> u64 {
     first.unwrap_or_default().max(0) as u64
 }
 
-/// At least a byte for each value, which a dictionary's indexes need not take.
-fn decompressed(group: &RowGroupMetaData, mask: &ProjectionMask) -> u64 {
+/// A dictionary's indexes may take far less room than the values that they stand for.
+fn decoded_bytes(group: &RowGroupMetaData, mask: &ProjectionMask) -> u64 {
     let wanted = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
-    let size = |column: &parquet::file::metadata::ColumnChunkMetaData| {
+    let size = |column: &ColumnChunkMetaData| {
+        let width = match column.column_type() {
+            Type::BOOLEAN => 1,
+            Type::INT32 | Type::FLOAT | Type::BYTE_ARRAY => 4,
+            Type::INT64 | Type::INT96 | Type::DOUBLE | Type::FIXED_LEN_BYTE_ARRAY => 8,
+        };
         column
             .uncompressed_size()
-            .max(column.num_values())
+            .max(column.num_values().saturating_mul(width))
             .max(column.unencoded_byte_array_data_bytes().unwrap_or(0)) as u64
     };
     wanted.map(|(_, column)| size(column)).fold(0, u64::saturating_add)

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import chain, groupby
 from operator import itemgetter, length_hint
@@ -59,7 +60,8 @@ class Process:
         self.functions: dict[str, tuple[Callable[..., Any], Context]] = {}
         self.ctx = Context({}, host.notes, host.send)
         self.records: Iterator[Any] = iter(())
-        self.received = self.groups = 0
+        self.groups: Iterator[str] = iter(())
+        self.received = 0
         # The top-level modules that hold those functions.
         self.own_modules: set[str] = set()
         # Whether it waits for work of Slatemill's own, which counts as progress.
@@ -72,6 +74,10 @@ class Process:
         self.watch_exit_handlers()
         on_thread_error(abort)
         threading.Thread(target=self.show_progress, daemon=True).start()
+        # Every core has a task, and OpenBLAS's idle threads would spin on them for long.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+        if self.host.arguments == ["sql"] and all(map(find_spec, packages.OWN)):
+            import_module("slatemill_sql")
         for _, text in self.frames:
             task = json.loads(text)
             os.environ.update(task["env"])
@@ -104,7 +110,7 @@ class Process:
         while True:
             ctx = self.ctx
             has_counted, ctx._has_effects = ctx._has_effects, False
-            taken = self.received, self.groups, length_hint(self.records)
+            taken = self.received, length_hint(self.groups), length_hint(self.records)
             now = taken, len(ctx._keys), len(ctx._pending), ctx._flushes
             if has_counted or self.is_busy or now != before:
                 self.host.progress[0] += 1
@@ -178,8 +184,11 @@ class Process:
             calls.map_all(inputs, bool(size), concurrency)
         elif task["by"] is not None:
             calls.reduce_rows(self.grouped_rows(task["by"], len(task["sources"])), task["sources"])
+        elif task["groupFields"] == 1:
+            calls.reduce(self.grouped_values())
         else:
-            calls.reduce(self.grouped_values(task["groupFields"]))
+            # A key of several fields is a tuple, which is how `emit` takes it back.
+            calls.reduce((tuple(key.split("\t")), values) for key, values in self.grouped_values())
         calls.finish()
 
     def input(self) -> Iterator[tuple[bytes, Any]]:
@@ -233,7 +242,7 @@ class Process:
         if whole:
             yield whole
 
-    def grouped_values(self, fields: int) -> Iterator[tuple[Any, Iterator[str]]]:
+    def grouped_values(self) -> Iterator[tuple[str, Iterator[str]]]:
         """A frame begins with the values that the last group of the frame before has left."""
         frames = (content.split(KEY_MARK) for _, content in self.input())
         texts: list[str] = next(frames, [])
@@ -247,15 +256,13 @@ class Process:
                 yield self.records
 
         while texts:
-            last = len(texts) - 1
-            for number, text in enumerate(texts[1:], 1):
-                self.groups += 1
+            *whole, last = texts[1:]
+            self.groups = iter(whole)
+            for text in self.groups:
                 self.records = values = iter(text.split(VALUE_MARK))
-                key = next(values)
-                if number == last:
-                    values = chain.from_iterable(pieces := to_end_of_group(values))
-                # A key of several fields is a tuple, which is how `emit` takes it back.
-                yield key if fields == 1 else tuple(key.split("\t")), values
+                yield next(values), values
+            self.records = iter(last.split(VALUE_MARK))
+            yield next(self.records), chain.from_iterable(pieces := to_end_of_group(self.records))
             deque(pieces, 0)
 
     def grouped_rows(self, by: list[str], sources: int) -> Iterator[tuple[Any, int, int, Any]]:

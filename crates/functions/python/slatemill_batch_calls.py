@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice, repeat
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from types import GeneratorType
 from typing import Any, NoReturn
 
@@ -102,17 +102,20 @@ class Calls:
                 first, self.begun = self.begun, self.begun + (len(records) if is_batch else 1)
                 self.call(first, records, is_batch)
         else:
-            self.call_each(
-                zip(inputs, repeat(self.ctx)),
-                lambda number, record: (f"{brief.repr(record)} in {self.ctx.file}", number),
-            )
+            left = repeat(self.ctx, sys.maxsize)
+
+            def place(record: Any) -> tuple[str, int]:
+                number = sys.maxsize - length_hint(left) - 1
+                return f"{brief.repr(record)} in {self.ctx.file}", number
+
+            self.call_each(zip(inputs, left), place)
 
     def call_each(
         self,
         calls: Iterable[tuple[Any, ...]],
-        place: Callable[[int, Any], tuple[str, int | None]],
+        place: Callable[[Any], tuple[str, int | None]],
     ) -> None:
-        """`calls` are the arguments of each. `place` names one, by its number and its first.
+        """`calls` are the arguments of each. `place` names one, by its first.
 
         What they all give is one stream, since a loop for each would cost more than most calls do.
         """
@@ -122,10 +125,10 @@ class Calls:
 
         def given() -> Iterator[Any]:
             nonlocal running
-            for running in enumerate(calls):
+            for running in calls:
                 ctx._has_emitted = False
                 try:
-                    result = function(*running[1])
+                    result = function(*running)
                 except StopIteration as error:
                     # Out of a generator, it would become a RuntimeError.
                     stops.append(error)
@@ -143,7 +146,7 @@ class Calls:
         except BaseException as error:
             if running is None:
                 raise
-            self.fail(stops[0] if stops else error, *place(running[0], running[1][0]))
+            self.fail(stops[0] if stops else error, *place(running[0]))
 
     def call(self, first: int, records: Any, is_batch: bool) -> None:
         """Maps one record or one batch, of which `first` is the number."""
@@ -210,7 +213,7 @@ class Calls:
                 yield key, values, ctx
                 values._ended = ctx
 
-        self.call_each(calls(self.ctx), lambda _, key: (f"the key {brief.repr(key)}", None))
+        self.call_each(calls(self.ctx), lambda key: (f"the key {brief.repr(key)}", None))
 
     def reduce_rows(
         self, rows: Iterable[tuple[Any, int, int, Any]], sources: Sequence[str]

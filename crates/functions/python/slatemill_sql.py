@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -16,8 +16,9 @@ from slatemill_batch_context import Context
 from slatemill_host import ARROW, JSON, LINES, WORKING_FOLDER, JobError
 from slatemill_packages import require
 from slatemill_rows import FRAME_BYTES, batches_of, decode, empty, pa, read_table
+from slatemill_sql_combiners import recombine
 from slatemill_sql_rules import check
-from slatemill_sql_tree import Catalog, columns_asked_of, reads_one_relation_once
+from slatemill_sql_tree import Catalog, columns_asked_of, quoted, reads_one_relation_once
 from slatemill_values import LARGEST, SMALLEST
 
 duckdb = require("duckdb")
@@ -29,6 +30,10 @@ MAP_INPUT_SHARE = 2
 REDUCE_INPUT_SHARE = 4
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 HUGEINT = re.compile(r"\bU?HUGEINT\b")
+EXACT_TYPE = re.compile(
+    r"BOOLEAN|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL\([\d,]+\)|VARCHAR|BLOB|UUID|DATE|TIME"
+    r"|TIMESTAMP[\w ]*"
+)
 TOO_LARGE = "a sum or another result is too large for a bigint; cast it to decimal(38,0)"
 # These come of the query's text and its columns' types, and quote no value.
 ERRORS_OF_QUERY = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
@@ -81,6 +86,10 @@ def run(task: dict[str, Any], frames: Iterator[tuple[bytes, Any]], ctx: Context)
         empties = [decode(next(frames)[1]) for _ in sources]
         tables.update(zip(sources, (pa.Table.from_batches([it]) for it in empties)))
         register_all(connection, tables, query)
+        if task["role"] == "exact":
+            if is_exact(connection, combined(query, sources[0], combiner)):
+                ctx.write("exact")
+            return
         is_divided = task["role"] == "map" or task["by"]
         schemas = (it.schema.serialize().to_pybytes() for it in empties)
         case = query, repr(task["tables"]), *zip(sources, schemas)
@@ -104,6 +113,9 @@ def run(task: dict[str, Any], frames: Iterator[tuple[bytes, Any]], ctx: Context)
             known = {name: rows for name, rows in zip(sources, sides) if is_known(rows)}
             for name, rows in known.items():
                 connection.register(name, rows)
+                if combiner:
+                    with errors_of_query():
+                        recombine(connection, name, rows.column_names, combiner)
             if known or not is_divided:
                 answer(connection, query, ctx)
 
@@ -163,6 +175,15 @@ def combined(query: str, source: str, combiner: str | None) -> str:
     return f'with "{source}" as (from ({query}\n)) from ({without_end(combiner)}\n)'
 
 
+def is_exact(connection: Any, query: str) -> bool:
+    """Whether equal values of its columns are the same, and their sums too in any order."""
+    # A query that cannot be bound is for its first task to report.
+    with suppress(duckdb.Error):
+        types = map(str, connection.sql(query).types)
+        return "collate" not in query.lower() and all(map(EXACT_TYPE.fullmatch, types))
+    return False
+
+
 def without_end(query: str) -> str:
     """A semicolon would end the query that this one is put in."""
     text = query.encode()
@@ -183,14 +204,14 @@ def narrowed(relation: Any) -> Any:
         return relation
     columns = []
     for number, (name, found) in enumerate(zip(relation.columns, types), 1):
-        value, quoted = f"#{number}", name.replace('"', '""')
+        value = f"#{number}"
         if HUGEINT.fullmatch(found):
             value = (
                 f"if({value} not between {SMALLEST} and {LARGEST}, error('{TOO_LARGE}'), {value})"
             )
         if HUGEINT.search(found):
             value = f"cast({value} as {HUGEINT.sub('BIGINT', found)})"
-        columns.append(f'{value} as "{quoted}"')
+        columns.append(f"{value} as {quoted(name)}")
     return relation.project(", ".join(columns))
 
 
@@ -207,7 +228,7 @@ def in_parts(
         if kind in (ARROW, LINES, JSON)
     )
     first = next(batches, empty(schema))
-    # The first tells whether decimals come narrowed.
+    # The first tells which columns come narrowed.
     schema, batches = first.schema, chain([first], batches)
     if most_bytes is None:
         yield pa.RecordBatchReader.from_batches(schema, batches)

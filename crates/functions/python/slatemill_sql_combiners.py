@@ -1,4 +1,4 @@
-"""Refuses a combiner, or a reducer after one, whose answer would depend on what is combined."""
+"""What a combiner and the reducer after it may do, so that what is combined never shows."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from slatemill_sql_tree import (
     expressions,
     function_name,
     output_name,
+    quoted,
 )
 
 if TYPE_CHECKING:
@@ -61,6 +62,16 @@ def combined_columns(node: Node, sources: Collection[str], by: Collection[str]) 
             f"a combiner must keep the columns of shuffle.by; add {', '.join(sorted(missing))}"
         )
     return combined
+
+
+def recombine(connection: Any, source: str, columns: list[str], combiner: str) -> None:
+    """Leaves `source` one row for each group, in order, which shows nothing of the map tasks."""
+    functions = combined_columns(Catalog(connection).parse(combiner), [source.lower()], ())
+    items = (f"{functions.get(it.lower(), '')}({quoted(it)}) as {quoted(it)}" for it in columns)
+    whole = f"select {', '.join(items)} from {quoted(source)} group by all order by all"
+    connection.execute(f'create temp table "{source} combined" as {whole}')
+    connection.unregister(source)
+    connection.execute(f'alter table "{source} combined" rename to {quoted(source)}')
 
 
 def check_after_combiner(

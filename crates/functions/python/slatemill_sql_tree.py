@@ -114,6 +114,10 @@ def column_name(expression: Node) -> str:
     )
 
 
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def output_name(expression: Node) -> str:
     return str(expression["alias"]).lower() or column_name(expression)
 

@@ -129,6 +129,11 @@ impl Functions {
         Ok(())
     }
 
+    /// Has a process load DuckDB now, for the first `sql` task to take. Code and packages must be in place.
+    pub fn warm_up_sql(&self) {
+        self.pool.start_ahead(&self.batch_host("sql".into(), &["sql"], Arc::new(StderrObserver)));
+    }
+
     /// Has uv do something about `packages`, and writes the answer's lines.
     pub fn packages(
         &self,
@@ -164,6 +169,11 @@ impl Functions {
         }
     }
 
+    /// Writes a line if the task's `sql` combiner adds up exactly. `first` is the step's map, or else that combiner.
+    pub fn write_if_exact(&self, first: &Function, task: &TaskInfo, out: &mut Output<'_>) -> Result {
+        self.python(first.to_string(), first, task).ask(json!({"role": "exact"}), out)
+    }
+
     pub fn mapper(&self, function: &Function, task: &TaskInfo) -> Result<Box<dyn Mapper>> {
         match function.form() {
             Form::Builtin(name) => self.builtin.build_mapper(name, args(function)),
@@ -190,8 +200,18 @@ impl Functions {
 
     fn python(&self, name: String, function: &Function, task: &TaskInfo) -> PythonFunction {
         let observer = (self.observers)(FunctionScope::Attempt(&task.attempt_id));
-        let program = Program::python(name, ("slatemill_batch.py", &[]), &self.folder, observer.clone());
+        let program = self.batch_host(name, &[], observer.clone());
         PythonFunction::new(program, observer, &self.pool, function, task)
+    }
+
+    fn batch_host(&self, name: String, arguments: &[&str], observer: Arc<dyn FunctionObserver>) -> Program {
+        const TUNABLES: &str = "GLIBC_TUNABLES";
+        let mut program = Program::python(name, ("slatemill_batch.py", arguments), &self.folder, observer);
+        // A model ran 4% faster in huge pages.
+        if std::env::var_os(TUNABLES).is_none() {
+            program.set_env(TUNABLES, "glibc.malloc.hugetlb=1");
+        }
+        program
     }
 
     /// A step's map function, for one thread.

@@ -106,6 +106,8 @@ pub struct ReusedTasks {
     pub tasks: TaskSet,
     /// Those of them that have a list of files to publish.
     pub with_files: TaskSet,
+    /// In the last round that has any: what they counted, for `until`.
+    pub counters: Counters,
 }
 
 /// How many tasks a job has.

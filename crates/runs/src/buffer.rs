@@ -48,20 +48,6 @@ impl SortBuffer {
         Ok(())
     }
 
-    /// Where the next record will lie, for [`record_mut`](Self::record_mut).
-    #[inline]
-    pub fn next_offset(&self) -> usize {
-        self.records.len()
-    }
-
-    /// The key and the value of the record at `offset`.
-    #[inline]
-    pub fn record_mut(&mut self, offset: usize) -> Option<(&[u8], &mut [u8])> {
-        let (key, value) = record(&self.records, offset)?;
-        let (before, value) = self.records[..value.end].split_at_mut(value.start);
-        Some((&before[key], value))
-    }
-
     /// The memory that its records take.
     #[inline]
     pub fn bytes(&self) -> usize {

@@ -135,6 +135,14 @@ impl Repeat {
     pub fn predicate(&self) -> Result<Option<Predicate>, String> {
         self.until.as_deref().map(|text| Predicate::parse(text, "counters")).transpose()
     }
+
+    /// Whether `until` holds of a round with these `counters`.
+    pub fn has_converged(&self, counters: &crate::Counters) -> Result<bool, String> {
+        let Some(until) = self.predicate()? else { return Ok(false) };
+        let zeros = until.fields().into_iter().flatten().map(|name| (name, 0));
+        let fields = std::collections::HashMap::<_, i64>::from_iter(zeros.chain(counters.clone()));
+        until.holds(fields).map_err(|error| format!("repeat.until cannot be evaluated: {error}"))
+    }
 }
 
 /// How keys reach reducers.

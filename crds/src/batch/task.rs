@@ -51,6 +51,11 @@ impl Stage {
         if let Self::Map(step) | Self::Merge(step) | Self::Reduce(step) = self { Some(step) } else { None }
     }
 
+    /// The round that it is of, or 0.
+    pub fn round(self) -> u32 {
+        self.step().unwrap_or_default().round
+    }
+
     /// Whether the stage has many tasks, rather than one.
     pub fn is_parallel(self) -> bool {
         self.step().is_some()

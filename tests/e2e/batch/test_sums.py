@@ -3,6 +3,8 @@
 import random
 from fractions import Fraction
 
+import pytest
+
 from e2e.batch.jobs import ONE_SLOT, batch
 
 SUM = {"builtin": "sum"}
@@ -31,12 +33,17 @@ def test_a_sum_is_the_same_with_any_splits_and_with_or_without_a_combiner(local)
     }
 
 
-def test_a_large_sum_is_combined_across_splits_in_one_task_for_each_thread(local):
+ADD = {"python": "app:add"}
+APP = {"app.py": "def add(key, values, ctx):\n    return key, sum(map(int, values))\n"}
+
+
+@pytest.mark.parametrize(("total", "copies"), [(SUM, 40), (ADD, 20)], ids=["builtin", "python"])
+def test_a_large_sum_is_combined_across_splits_in_one_task_for_each_thread(local, total, copies):
     lines = [f"{key * 500}\t{n}\n" for n in range(1000) for key in "ab"]
-    local.files.write("in/0", "".join(lines) * 40)
+    local.files.write("in/0", "".join(lines) * copies)
     for n in range(1, 4):
         (local.root / f"in/{n}").hardlink_to(local.root / "in/0")
-    status = local.run(batch(combine=SUM, reduce=SUM, workers=2, resources=ONE_SLOT))
-    total = sum(range(1000)) * 40 * 4
-    assert sorted(local.files.lines("out")) == [f"{key * 500}\t{total}".encode() for key in "ab"]
+    status = local.run(batch(combine=total, reduce=total, files=APP, workers=2, resources=ONE_SLOT))
+    each = sum(range(1000)) * copies * 4
+    assert sorted(local.files.lines("out")) == [f"{key * 500}\t{each}".encode() for key in "ab"]
     assert status["tasks"]["map"]["total"] == 2

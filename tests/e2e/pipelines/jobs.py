@@ -121,6 +121,13 @@ def refusal(site, job):
     return message
 
 
+def explain(local, job):
+    local.files.write("explained.yaml", json.dumps(job))
+    done = local.slatemill("run", "explained.yaml", "--explain")
+    assert done.returncode == 0, done.stderr
+    return [line.strip() for line in done.stdout.splitlines()[1:]]
+
+
 def write_wheel(path, version):
     info = f"greeting-{version}.dist-info"
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ import pytest
 
 from e2e.batch.jobs import ONE_SLOT, batch, shell
 from e2e.pipelines.histories import CHANGES, History
-from e2e.pipelines.jobs import pipeline, read_json, rows_in, step
+from e2e.pipelines.jobs import pipeline, python, read_json, rows_in, step
 from sites import wait_for
 
 IN_TURN = {"workers": 1, "resources": ONE_SLOT, "maxAttempts": 1}
@@ -208,3 +208,91 @@ def test_any_mend_gives_the_bytes_of_a_fresh_job(local, seed):
         assert found == history.result(f"fresh{n}", None)[0], change.__name__
         kept += count
     assert kept
+
+
+ROUNDS = """
+import os
+
+def grow(row, ctx):
+    assert open(os.environ["FAULT"]).read() != str(row["n"])
+    with open(os.environ["RAN"], "a") as log:
+        print(row["n"], file=log)
+    ctx.count("sum", row["n"])
+    with ctx.open(f"seen-{row['n']}") as file:
+        file.write(b"once")
+    ctx.write({"k": row["k"], "n": row["n"] + ctx.table("strides")[row["k"]]["stride"]})
+"""
+
+
+class Rounds:
+    """Counts up from 1 in rounds, and fails at the number in the file `fault`."""
+
+    def __init__(self, local):
+        self.local, self.log = local, local.home / "ran"
+        local.files.write("src/a.jsonl", '{"k": "a", "n": 1}\n')
+
+    def run(self, fault="", last="n", stride=1, until=5):
+        """Gives the numbers that the rounds were called on."""
+        self.log.write_text("")
+        self.local.files.write("fault", str(fault))
+        steps = [
+            step("stride", "src", map={"sql": f"select k, {stride} as stride from src"}),
+            step("grown", "src", map=python("grow"), by=["k"]),
+            step("last", "grown", map={"sql": f"select {last} as n from grown"}),
+        ]
+        paths = {"RAN": self.log, "FAULT": self.local.root / "fault"}
+        job = pipeline(
+            [rows_in("jsonl", schema={"k": "text", "n": "bigint"})],
+            steps,
+            [{"from": "last", "path": "out/", "format": "jsonl"}],
+            app=ROUNDS,
+            tables=[{"name": "strides", "from": "stride", "key": "k"}],
+            repeat={
+                "steps": ["grown"],
+                "feed": {"src": "grown"},
+                "max": 9,
+                "until": f"counters.sum >= {until}",
+            },
+            env=[{"name": name, "value": str(path)} for name, path in paths.items()],
+            **IN_TURN,
+        )
+        wait_for(self.local.start(job).outcome, "the job's end")
+        return list(map(int, self.log.read_text().split()))
+
+    def assert_saw(self, seen, result):
+        assert read_json(self.local) == [{"n": result}]
+        assert self.local.jobs[-1].status()["counters"]["sum"] == sum(seen)
+        files = [it for it in self.local.files.names("out") if it.startswith("seen")]
+        assert files == [f"seen-{n}" for n in seen]
+        assert not list(self.local.root.glob(".slatemill/job/*/stages/*/*"))
+
+
+BAD_LAST = "if(n > 0, error('no good'), n)"
+
+
+def test_rounds_go_on_where_they_failed_and_a_mended_later_step_runs_alone(local):
+    rounds = Rounds(local)
+    assert rounds.run(fault=3) == [1, 2]
+    assert rounds.run(fault=5) == [3, 4]
+    assert rounds.run(last=BAD_LAST) == [5]
+    assert rounds.run(last="n * 10") == []
+    rounds.assert_saw([1, 2, 3, 4, 5], 60)
+
+
+@pytest.mark.parametrize(
+    ("fault", "mend", "ran", "seen"),
+    [
+        (4, {"stride": 2}, [1, 3, 5], [1, 3, 5]),
+        (4, {"until": 6}, [4, 5, 6], [1, 2, 3, 4, 5, 6]),
+        # The result of the first round is gone, and after the last so is the table.
+        (4, {"until": 1}, [1], [1]),
+        ("", {"until": 6}, [1, 2, 3, 4, 5, 6], [1, 2, 3, 4, 5, 6]),
+    ],
+)
+def test_rounds_are_kept_as_far_as_the_mended_job_would_run_them_alike(
+    local, fault, mend, ran, seen
+):
+    rounds = Rounds(local)
+    rounds.run(fault, last=BAD_LAST)
+    assert rounds.run(**mend) == ran
+    rounds.assert_saw(seen, seen[-1] + mend.get("stride", 1))

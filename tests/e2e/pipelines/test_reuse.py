@@ -1,6 +1,5 @@
 """With `reuse`, a job gives the bytes that it would give with an empty cache, and does less."""
 
-import json
 from collections import Counter
 
 import pytest
@@ -15,6 +14,7 @@ from e2e.batch.jobs import (
     write_texts,
 )
 from e2e.pipelines.histories import CHANGES, History
+from e2e.pipelines.jobs import explain
 from e2e.stream.jobs import folder, lines, step, stream
 from sites import manifest, wait_for
 
@@ -64,13 +64,6 @@ def test_only_new_files_are_read_and_with_none_no_function_is_called(site):
     texts["in/text-1b.txt"] = "one more file\n"
     site.files.write("in/text-1b.txt", texts["in/text-1b.txt"])
     assert run("more")[0] == {"map": 1, "reduce": 2}
-
-
-def explain(local, job):
-    local.files.write("explained.yaml", json.dumps(job))
-    done = local.slatemill("run", "explained.yaml", "--explain")
-    assert done.returncode == 0, done.stderr
-    return [line.strip() for line in done.stdout.splitlines()[1:]]
 
 
 def test_an_edit_redoes_its_step_and_later_ones_and_explain_says_so(local):

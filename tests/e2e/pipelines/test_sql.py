@@ -287,3 +287,27 @@ def test_a_result_with_no_rows_has_the_columns_that_are_asked_of_it(local, query
 def test_what_sql_would_answer_by_chance_is_refused(local, query, cause):
     job = by_sql(local, [{"v": 1}, {"V": 2}], step("a", "src", map={"sql": query}))
     assert cause in local.start(job).failed()
+
+
+def test_text_with_few_values_is_plain_text_to_a_query_however_its_files_store_it(local):
+    pick = random.Random(0)
+
+    def draw(modes, kind):
+        column = pa.array(pick.choices(modes, k=3000), pa.string()).cast(kind)
+        return pa.table({"mode": column, "n": range(3000)})
+
+    few, many = [None, "", "air", "sea", "Sea"], [f"s{n}" for n in range(9000)]
+    tables = [draw(few, pa.string()), draw(many, pa.string()), draw([None], pa.string())]
+    tables.append(draw(few, pa.dictionary(pa.int8(), pa.string())))
+    files = [parquet(table, row_group_size=1000) for table in tables]
+    # So many small files share tasks, in which each kind comes first and after others.
+    chosen = pick.choices(range(len(files)), k=201)
+    for number, index in enumerate(chosen):
+        local.files.write(f"src/{number:03}", files[index])
+    query = """
+        select mode, typeof(mode) as type, upper(mode) as loud, n from src
+        where n % 500 = 0 and (mode is null or mode >= 's' or mode in ('', 'road'))
+    """
+    local.run(pipeline([rows_in("parquet")], [step("picked", "src", map={"sql": query})]))
+    plain = pa.concat_tables(tables[index].cast(tables[0].schema) for index in chosen)
+    assert read_table(local) == duckdb.from_arrow(plain).query("src", query).to_arrow_table()

@@ -46,6 +46,7 @@ pub(crate) async fn run(
     shutdown: CancellationToken,
 ) -> Result<(), LinkError> {
     let executor = Arc::new(Executor::new(job, settings, stores.clone(), functions));
+    executor.warm_up();
     let mut slots = TaskSlots::new(settings.threads);
     let mut threads = JoinSet::new();
     let mut ticks = interval(TIMEOUT_CHECK);

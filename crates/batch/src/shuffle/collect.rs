@@ -64,7 +64,7 @@ impl<'a> MapOutputCollector<'a> {
         let combiner = |memory: usize, next| Combiner {
             call,
             reducer,
-            buffer: RepeatBuffer::new(memory.min(MOST_COMBINED_BYTES)),
+            buffer: RepeatBuffer::new(memory.min(MOST_COMBINED_BYTES), function.python.is_some()),
             next,
         };
         Ok(match fold {
@@ -119,7 +119,7 @@ impl Combiner<'_> {
             return Ok(());
         }
         let keys = self.next.keys.clone();
-        SortedLines::new(&self.call, &keys, self.buffer.sorted(), TaskError::from, None).reduce(
+        SortedLines::new(&self.call, &keys, self.buffer.sorted()?, TaskError::from, None).reduce(
             &mut *self.reducer,
             keys.key_fields(),
             &mut self.next,

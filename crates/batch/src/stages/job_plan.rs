@@ -55,6 +55,9 @@ pub(crate) struct PlannedStep {
     /// For each merge task, the index after its last map task. Empty if reducers read the maps' own runs.
     #[serde(default)]
     pub merges: Vec<u32>,
+    /// Whether its map tasks go by what earlier jobs have read, which its reducers must not show.
+    #[serde(default)]
+    pub is_regrouped: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

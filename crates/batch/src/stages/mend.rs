@@ -4,6 +4,7 @@
 //! Each task notes its name and its counters. That is all that a job which succeeds pays.
 
 mod adopt;
+mod choice;
 mod kept;
 mod outcome;
 

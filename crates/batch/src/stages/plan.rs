@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use slatemill_crds::batch::{Dataset, InputSpec, Origin, Stage, Step};
-use slatemill_formats::{InputPlan, Listing, Split, columns};
+use slatemill_formats::{InputPlan, Listing, columns};
 use slatemill_functions::Functions;
 use slatemill_protocol::batch::AttemptOutput;
 use slatemill_store::Location;
 
 use super::code::InstalledCode;
+use super::division::Divider;
 use super::job_plan::{Plan, PlannedCode, PlannedInput, PlannedOutput, PlannedStep};
-use super::merge::{is_order_free, recombiner};
+use super::merge::recombiner;
 use super::reuse::{Cache, Identity, LazyIdentity, Survey, explain, name_of_check};
 use super::sizing::{self, ShuffleSize};
 use super::sources::Sources;
@@ -110,7 +111,8 @@ impl Planner<'_> {
         // cache known to be a folder of its own.
         if let Some((cache, identity)) = checks_once {
             steps().try_for_each(|task| {
-                cache.once(&task, &name_of_check(&task, identity), || self.check_functions(&task, false))
+                let check = || self.check_functions(&task, false).map(|()| true);
+                cache.once(&task, (&name_of_check(&task, identity), true), check).map(drop)
             })?;
         }
         // A table that is too large, or has a bad row, is found before any work is done.
@@ -122,7 +124,10 @@ impl Planner<'_> {
         {
             self.tables.get(Sources { task, plan: &plan, runs: self.runs }, index)?;
         }
-        plan.steps = self.steps(&plan)?;
+        let Self { functions, runs, tables, slots, .. } = *self;
+        let divider = Divider { task, functions, runs, tables, cache: cache.as_ref(), slots, is_real };
+        let regrouped = divider.divide(&mut plan)?;
+        plan.steps = self.steps(&plan, &regrouped)?;
         plan.spreads_runs =
             plan.inputs.iter().map(PlannedInput::splits).sum::<u32>() > sizing::MOST_UNSPREAD_SPLITS;
         Ok((plan, versions.join(","), cache))
@@ -213,35 +218,10 @@ impl Planner<'_> {
         metrics.count("inputBytes", bytes);
         metrics.count("skippedFiles", skipped);
         let files = reader.plan(files, split_bytes(bytes)?, || task.handle.note_activity());
-        let InputPlan { splits, schema } = files.map_err(TaskError::input)?;
-        Ok((
-            PlannedInput {
-                files: InputPlan { splits: self.regroup(index, spec, splits), schema },
-                checkpoint: None,
-            },
-            version,
-        ))
+        Ok((PlannedInput { files: files.map_err(TaskError::input)?, checkpoint: None }, version))
     }
 
-    /// Under `run --sample`, one task reads from the start of all of an input.
-    fn regroup(&self, input: usize, spec: &InputSpec, splits: Vec<Split>) -> Vec<Split> {
-        let reads_it = |step: &&Step| step.from.iter().any(|source| source.data == Dataset::Input(input));
-        let mut readers = self.task.pipeline.steps.values().filter(reads_it);
-        // Dead letters are published by task, so their files would differ with the number of workers.
-        let may_combine = spec.split_size.is_none() && self.task.spec.dead_letter_limit().is_none();
-        match (self.task.sample, &self.task.spec.reuse) {
-            (Some(_), _) if splits.len() > 1 => {
-                vec![Split { pieces: splits.into_iter().flat_map(|split| split.pieces).collect() }]
-            }
-            (None, Some(_)) => sizing::stable_splits(splits),
-            (None, None) if may_combine && readers.all(|step| is_order_free(&step.spec)) => {
-                sizing::combined_splits(splits, self.slots)
-            }
-            _ => splits,
-        }
-    }
-
-    fn steps(&self, plan: &Plan) -> Result<BTreeMap<u16, PlannedStep>> {
+    fn steps(&self, plan: &Plan, regrouped: &[u16]) -> Result<BTreeMap<u16, PlannedStep>> {
         let (task, is_stable) = (self.task, self.task.spec.reuse.is_some());
         let (mut planned, mut lineage) = (BTreeMap::new(), BTreeMap::<u16, BTreeSet<usize>>::new());
         let mut shares = BTreeMap::<Stage, Vec<u64>>::new();
@@ -286,7 +266,8 @@ impl Planner<'_> {
             };
             let (boundaries, merges) =
                 (self.boundaries(plan, step, reducers)?, sizing::merges(&shuffle, is_stable));
-            planned.insert(number, PlannedStep { reducers, boundaries, merges });
+            let is_regrouped = regrouped.contains(&number);
+            planned.insert(number, PlannedStep { reducers, boundaries, merges, is_regrouped });
             lineage.insert(number, inputs);
         }
         Ok(planned)

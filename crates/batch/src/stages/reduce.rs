@@ -75,8 +75,13 @@ impl Reducer<'_> {
         parts: Parts<'_>,
         files: &mut FileList,
     ) -> Result<i64> {
-        let (Self { functions, effects, .. }, task) = (*self, self.sources.task);
-        let (spec, names) = (&task.step.spec, &functions.info.sources);
+        let (Self { effects, sources: Sources { task, plan, .. }, .. }, mut functions) =
+            (*self, self.functions.clone());
+        let spec = &task.step.spec;
+        if plan.steps[&task.step_id().number].is_regrouped {
+            functions.info.combine = spec.combine.as_ref().and_then(|combine| combine.sql.clone());
+        }
+        let (functions, names) = (&functions, &functions.info.sources);
         let found = self.sources.runs.schemas(task, ObjectKind::Shuffle, writers)?;
         let schemas = align(
             &spec.shuffle,

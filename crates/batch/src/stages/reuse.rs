@@ -6,6 +6,7 @@
 mod attempt;
 mod cache;
 mod explain;
+mod grouping;
 mod identity;
 mod naming;
 mod survey;
@@ -13,6 +14,7 @@ mod survey;
 pub(crate) use self::attempt::run_or_reuse;
 pub(crate) use self::cache::Cache;
 pub(crate) use self::explain::explain;
+pub(crate) use self::grouping::regroup;
 pub(crate) use self::identity::{Identity, LazyIdentity, digest_worker};
 pub(crate) use self::naming::{StageNames, TaskName, name_of_check};
 pub(crate) use self::survey::Survey;

@@ -1,5 +1,7 @@
 //! How a job is divided into tasks. Under `reuse` the division stays put as files are added, so that their names do.
 
+use std::ops::Range;
+
 use slatemill_crds::Size;
 use slatemill_formats::{Piece, Split};
 use xxhash_rust::xxh3::xxh3_64;
@@ -14,8 +16,10 @@ const MOST_USUAL_SPLITS: u64 = 2048;
 const MOST_SPLITS: u64 = 200_000;
 const MOST_USUAL_REDUCERS: u64 = 1000;
 const MAX_REDUCERS: u64 = 10_000;
-/// The most that one task reads so as to combine more. It is all done again if that task is lost.
-const MOST_COMBINED_BYTES: u64 = 512 * MIB;
+/// What one task may read so that a built-in combines more. It is all done again if that task is lost.
+pub(crate) const COMBINED_BYTES: Range<u64> = USUAL_SPLIT_BYTES..512 * MIB;
+/// The same for Python, which may be slow, and whose tasks so grow no larger than those of one large file.
+pub(crate) const COMBINED_PYTHON_BYTES: Range<u64> = 32 * MIB..USUAL_SPLIT_BYTES;
 /// Under `reuse`, up to this many pieces have a task each, so that a new file has no old one read again.
 const MOST_UNGROUPED_PIECES: usize = 16 << 10;
 /// The runs of a job with more are spread over prefixes.
@@ -79,12 +83,12 @@ pub(crate) fn stable_splits(splits: Vec<Split>) -> Vec<Split> {
     groups.map(|pieces| Split { pieces: pieces.into() }).collect()
 }
 
-/// Joins neighbouring splits, so that each of the job's `slots` gets the same few. A key that they share then goes through
-/// the shuffle once.
-pub(crate) fn combined_splits(splits: Vec<Split>, slots: u64) -> Vec<Split> {
+/// Joins neighbouring splits, so that each of the job's `slots` gets the same few, if those are of the `wanted` size. A key
+/// that they share then goes through the shuffle once.
+pub(crate) fn combined_splits(splits: Vec<Split>, slots: u64, wanted: Range<u64>) -> Vec<Split> {
     let bytes: u64 = splits.iter().map(Split::bytes).sum();
-    let tasks = bytes.div_ceil(MOST_COMBINED_BYTES).next_multiple_of(slots.max(1));
-    if bytes <= tasks * USUAL_SPLIT_BYTES || splits.len() as u64 <= tasks {
+    let tasks = bytes.div_ceil(wanted.end).next_multiple_of(slots.max(1));
+    if bytes <= tasks * wanted.start || splits.len() as u64 <= tasks {
         return splits;
     }
     let (mut combined, mut before) = (vec![Split { pieces: Vec::new() }; tasks as usize], 0);
@@ -170,7 +174,7 @@ mod tests {
         let piece = |number| Piece::whole(slatemill_store::Object::unpinned(file(number), 64 * MIB));
         for (files, slots, lengths) in [(16, 4, vec![4; 4]), (24, 2, vec![6; 4]), (3, 4, vec![1; 3])] {
             let splits = (0..files).map(|number| Split { pieces: vec![piece(number)] }).collect();
-            let combined = combined_splits(splits, slots);
+            let combined = combined_splits(splits, slots, COMBINED_BYTES);
             assert_eq!(Vec::from_iter(combined.iter().map(|split| split.pieces.len())), lengths);
             assert!(combined.into_iter().flat_map(|split| split.pieces).eq((0..files).map(piece)));
         }

@@ -100,7 +100,7 @@ impl<'a> Sources<'a> {
         }
         let splits = share.map_or(&plan.splits[..], |share| &plan.splits[share..=share]);
         let split = Split { pieces: splits.iter().flat_map(|split| split.pieces.iter().cloned()).collect() };
-        // DuckDB keeps decimals so too, and most of a query's time goes in moving its rows.
+        // DuckDB keeps columns so too, and most of a query's time goes in moving its rows.
         let is_sql = self.task.step.spec.map.as_ref().is_some_and(|map| map.sql.is_some());
         let reader = self.task.input_reader(input)?.narrow_if(is_sql && share.is_some()).into();
         Ok(MapInput::Files { reader, plan, split, limits: None, parsed })

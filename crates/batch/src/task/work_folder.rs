@@ -30,6 +30,9 @@ pub(crate) struct KeptAttempt {
     #[serde(flatten)]
     pub id: AttemptId,
     pub spreads_runs: bool,
+    /// Whether later tasks may have read another attempt's runs.
+    #[serde(default)]
+    pub may_have_lost: bool,
 }
 
 impl WorkFolder {

@@ -42,7 +42,7 @@ impl Attempts<'_> {
         if let Some(step) = step.filter(|_| output.timings != Timings::default()) {
             self.tasks.status.timings.entry(step.spec.name.clone()).or_default().add(output.timings);
         }
-        let is_in_round = id.task.stage.step().is_some_and(|step| step.round > 0);
+        let is_in_round = id.task.stage.round() > 0;
         if let Some(rounds) = self.tasks.status.tasks.rounds.as_mut().filter(|_| is_first && is_in_round) {
             add_counters(&mut rounds.counters, output.counters.clone());
         }
@@ -52,10 +52,11 @@ impl Attempts<'_> {
             ));
         }
         output.warnings.iter().for_each(|message| self.warn(message));
+        let mut resumed = Ok(());
         if let Some(counts) = output.shape.filter(|_| id.task.stage == Stage::Plan) {
             self.tasks.set_counts(counts);
             let reused: u32 = output.reused.iter().map(|stage| stage.tasks.len()).sum();
-            output.reused.into_iter().for_each(|reused| self.tasks.set_reused(reused));
+            resumed = rounds::set_reused(&self.tasks.pipeline, &mut self.tasks.status, output.reused);
             self.tasks.status.input_version = output.input_version;
             let tasks = &self.tasks.status.tasks;
             let [maps, reducers]: [u32; 2] = ["map", "reduce"].map(|kind| {
@@ -70,7 +71,7 @@ impl Attempts<'_> {
         if id.task.stage == Stage::Clean {
             self.tasks.status.kept_tasks = output.kept;
         }
-        match rounds::advance(&self.tasks.pipeline, &mut self.tasks.status) {
+        match resumed.and_then(|()| rounds::advance(&self.tasks.pipeline, &mut self.tasks.status)) {
             Ok(warnings) => warnings.iter().for_each(|message| self.warn(message)),
             // The job has failed for that very cause.
             Err(_) if id.task.stage == Stage::Clean => {}
@@ -112,13 +113,15 @@ impl Attempts<'_> {
             .filter(|step| step.round > 1)
             .map(|step| Stage::Map(StepId { round: 1, ..step.id() }));
         let read_by_rounds = Vec::from_iter(first_round.flat_map(|first| graph.pipeline.upstream(first, 1)));
+        let undone = self.tasks.restart(&stages);
         if step_id.round == 0 && read_by_rounds.iter().any(|read| *read == stage || stages.contains(read)) {
+            self.tasks.forget_rounds();
             return self.give_up(
                 stage,
                 Cause::new(BAD_INPUT, format!("{} was lost and made again, {AFTER_ROUNDS}", id.task)),
             );
         }
-        if let undone @ 1.. = self.tasks.restart(&stages) {
+        if undone > 0 {
             let message =
                 format!("{} was run again, so {undone} finished task(s) after it run again too", id.task);
             self.effects.push(notice("ReducingRestarted", message));
@@ -136,11 +139,9 @@ impl Attempts<'_> {
                 .step()
                 .is_some_and(|step| ![0, self.tasks.graph().round()].contains(&step.round))
             {
-                return self.fail_for_good(
-                    worker,
-                    id,
-                    &format!("the output of {} is missing or damaged, {AFTER_ROUNDS}", winner.task),
-                );
+                let message = format!("the output of {} is missing or damaged, {AFTER_ROUNDS}", winner.task);
+                self.fail_for_good(worker, id, &message);
+                return self.tasks.forget_rounds();
             }
             if winner.task.stage.is_parallel() && self.tasks.has_won(*winner) {
                 let was_reused =

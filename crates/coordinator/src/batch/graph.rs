@@ -23,7 +23,7 @@ impl Graph<'_> {
 
     /// Whether `stage` is of a round that may not be the last, and `other` of no round.
     fn is_inside_for(self, stage: Stage, other: Stage) -> bool {
-        let is_repeated = |stage: Stage| stage.step().is_some_and(|step| step.round > 0);
+        let is_repeated = |stage: Stage| stage.round() > 0;
         is_repeated(stage)
             && !is_repeated(other)
             && self.tasks.rounds.as_ref().is_some_and(|rounds| !rounds.finished)

@@ -12,7 +12,7 @@ pub(super) fn keeps_work(job: &MapReduceJob, status: &MapReduceJobStatus) -> boo
         && (job.metadata.deletion_timestamp.is_none() || job.hands_over())
 }
 
-/// The committed tasks of the plan and of the steps that are not repeated, unless the job is to keep nothing.
+/// The committed tasks that status has, unless the job is to keep nothing. If any is of a round, earlier rounds are kept too.
 pub(super) fn tasks_to_keep(
     job: &MapReduceJob,
     status: &MapReduceJobStatus,
@@ -29,7 +29,9 @@ pub(super) fn tasks_to_keep(
             |index: &u32| has_published && (writes(stage) || tasks[stage].with_files.contains(*index));
         (stage, tasks[stage].done.ranges().flatten().filter(|index| !is_spent(index)).collect::<TaskSet>())
     };
-    let once = tasks.parallel().filter(|stage| stage.step().is_some_and(|step| step.round == 0));
-    let all = [Stage::Plan].into_iter().chain(once).map(usable).filter(|(_, done)| !done.is_empty());
+    let has_spent_rounds = has_published && tasks.rounds.iter().any(|rounds| !rounds.with_files.is_empty());
+    let stages = tasks.parallel().chain(tasks.previous_round.iter().flat_map(|step| step.id().stages()));
+    let stages = stages.filter(|stage| !has_spent_rounds || stage.round() == 0);
+    let all = [Stage::Plan].into_iter().chain(stages).map(usable).filter(|(_, done)| !done.is_empty());
     keeps_work(job, status).then(|| all.collect())
 }

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use slatemill_crds::batch::{Attempt, AttemptId, Lease, Pipeline, Retry, Rounds, Stage, StageTasks, TaskId};
 use slatemill_crds::{MapReduceJob, MapReduceJobStatus};
 use slatemill_protocol::WorkerId;
-use slatemill_protocol::batch::{AttemptOutput, Committed, Grant, ReusedTasks, TaskCounts};
+use slatemill_protocol::batch::{AttemptOutput, Committed, Grant, TaskCounts};
 
 use super::graph::{self, Graph};
 use super::{mend, rounds};
@@ -50,12 +50,11 @@ impl TaskTable {
             self.pipeline.repeat.as_ref().map(|_| Rounds { round: 1, ..Rounds::default() });
     }
 
-    /// Marks the tasks for which the plan has found an earlier job's results as won by their first attempt.
-    pub fn set_reused(&mut self, ReusedTasks { stage, tasks: reused, with_files }: ReusedTasks) {
-        if let Some(tasks) = self.status.tasks.get_mut(stage) {
-            (tasks.done, tasks.reused, tasks.with_files) = (reused.clone(), reused, with_files);
-            tasks.highest_attempt = Some(Attempt::FIRST);
-        }
+    /// Takes back what status has of the rounds, so that a mended job does not go on from them.
+    pub fn forget_rounds(&mut self) {
+        self.status.tasks.previous_round.clear();
+        let repeated = self.status.tasks.steps.iter().filter(|step| step.round > 0);
+        self.restart(&Vec::from_iter(repeated.flat_map(|step| step.id().stages())));
     }
 
     /// How many tasks could have a lease now.

@@ -29,6 +29,13 @@ use crate::python::{FrameKind, PythonFailure};
 #[derive(Debug, Default)]
 pub(crate) struct ProcessPool(Mutex<Vec<Child>>);
 
+impl ProcessPool {
+    /// Should it not start, the first task says why.
+    pub(crate) fn start_ahead(&self, program: &Program) {
+        self.0.lock().extend(program.start().ok());
+    }
+}
+
 /// What to do about some Python packages.
 #[derive(Clone, Copy, Debug, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -158,11 +165,13 @@ impl Reducer for PythonFunction {
 
     fn reduce_all(&mut self, input: &mut Sorted<'_>, out: &mut Output<'_>) -> Result {
         let fields = input.group_fields();
-        let Some(first) = input.next_pairs()? else { return Ok(()) };
+        // A key of one field needs no padding.
+        let next = if fields == 1 { Sorted::next_lines } else { Sorted::next_pairs };
+        let Some(first) = next(input)? else { return Ok(()) };
         let running = self.begin(json!({"role": "reduce", "groupFields": fields}), out)?;
         let mut key = None;
         running.send(FrameKind::Values, &grouped(first, fields, &mut key), out)?;
-        while let Some(pairs) = input.next_pairs()? {
+        while let Some(pairs) = next(input)? {
             running.send(FrameKind::Values, &grouped(pairs, fields, &mut key), out)?;
         }
         self.finish(out)
@@ -187,10 +196,16 @@ impl Reducer for PythonFunction {
 /// As a [`FrameKind::Values`], so that Python need not take each record apart. `open` is the last key of the frame before.
 fn grouped(pairs: Lines<'_>, fields: usize, open: &mut Option<Vec<u8>>) -> Vec<u8> {
     let (mut text, mut last) = (Vec::with_capacity(pairs.as_bytes().len()), open.as_deref());
-    for (key, value) in pairs.map(|pair| split_fields(pair, fields)) {
-        if last.replace(key) != Some(key) {
-            text.extend_from_slice(b"\nK");
-            text.extend_from_slice(key);
+    let (mut before, mut value) = (None, &[][..]);
+    for pair in pairs {
+        // Counting gives the same pair over and over.
+        if before.replace(pair) != Some(pair) {
+            let key;
+            (key, value) = split_fields(pair, fields);
+            if last.replace(key) != Some(key) {
+                text.extend_from_slice(b"\nK");
+                text.extend_from_slice(key);
+            }
         }
         text.extend_from_slice(b"\nV");
         text.extend_from_slice(value);
@@ -235,7 +250,12 @@ struct OpenedFile {
 
 impl RunningTask {
     fn send(&mut self, frame: FrameKind, payload: &[u8], out: &mut Output<'_>) -> Result {
-        for mut bytes in [&frame.header(payload.len())[..], payload] {
+        self.send_parts(frame, &[payload], out)
+    }
+
+    fn send_parts(&mut self, frame: FrameKind, parts: &[&[u8]], out: &mut Output<'_>) -> Result {
+        let header = frame.header(parts.iter().map(|part| part.len()).sum());
+        for mut bytes in [&header[..]].into_iter().chain(parts.iter().copied()) {
             while !bytes.is_empty() && !self.has_exited {
                 self.poll_child(&mut bytes, out)?;
             }
@@ -244,9 +264,8 @@ impl RunningTask {
     }
 
     fn send_rows(&mut self, rows: &RecordBatch, out: &mut Output<'_>) -> Result {
-        let mut bytes = Vec::with_capacity(ipc::size(rows) + 4096);
-        ipc::encode(rows, &mut bytes)?;
-        self.send(FrameKind::Arrow, &bytes, out)
+        let parts = ipc::encode_in_parts(rows)?;
+        self.send_parts(FrameKind::Arrow, &Vec::from_iter(parts.iter().map(|part| &part[..])), out)
     }
 
     /// Gives the process, if it can serve another task.

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use arrow_array::RecordBatch;
 use arrow_ipc::reader::FileReader;
 use arrow_ipc::writer::FileWriter;
+use arrow_schema::SchemaRef;
 use serde_json::{Value, json};
 use slatemill_sdk::batch::{Block, Table};
 use slatemill_sdk::{Error, Result};
@@ -18,6 +19,7 @@ use crate::program::Program;
 #[derive(Debug)]
 pub struct TableFile {
     pub name: String,
+    pub schema: SchemaRef,
     key: Option<String>,
     /// In Arrow's file format.
     path: TempPath,
@@ -34,9 +36,10 @@ impl TableFile {
         let mut writer = FileWriter::try_new(BufWriter::new(file.as_file()), rows.schema_ref())?;
         writer.write(&rows)?;
         writer.into_inner()?.flush().map_err(Error::of_system)?;
+        let schema = rows.schema();
         Table::new(rows, key).map_err(Error::of_job)?;
         let (name, key, (for_rust, for_commands)) = (name.into(), key.map(String::from), Default::default());
-        Ok(Self { name, key, path: file.into_temp_path(), for_rust, for_commands })
+        Ok(Self { name, schema, key, path: file.into_temp_path(), for_rust, for_commands })
     }
 
     fn rows(&self) -> Result<RecordBatch> {

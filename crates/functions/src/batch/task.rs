@@ -28,7 +28,7 @@ pub struct TaskInfo {
     pub source: String,
     /// For `sql`: the columns of each source.
     pub schemas: Vec<SchemaRef>,
-    /// For `sql`: the step's combiner, which a map is to run on its own result.
+    /// For `sql`: the step's combiner, which a map is to run on its own result, or a reducer on its input.
     pub combine: Option<String>,
     /// The columns of `shuffle.by`.
     pub by: Option<Vec<String>>,

@@ -82,9 +82,6 @@ pub(crate) fn run_and_note(
     identity: &Identity,
     run: impl FnOnce() -> Result<AttemptOutput>,
 ) -> Result<AttemptOutput> {
-    if task.step.is_repeated {
-        return run();
-    }
     let TaskId { stage, index } = task.id.task;
     let names = Names::new(task, (plan, identity), stage, |read| task.grant.winners(read).count() as u32)?;
     let name = || names.name(index).map(|it| it.name);

@@ -33,6 +33,16 @@ pub(super) struct Entry {
     pub warnings: Vec<String>,
 }
 
+/// Until when something is to be kept, in milliseconds since 1970.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Expiry(u64);
+
+impl Expiry {
+    pub fn has_passed(self) -> bool {
+        self.0 <= time_in(Duration::ZERO)
+    }
+}
+
 pub(crate) struct Cache {
     stores: Stores,
     folder: Location,
@@ -106,8 +116,13 @@ impl Cache {
         if objects.iter().filter_map(mark_of).any(|until| until >= time_in(self.keep_for)) {
             return Ok(());
         }
-        let mark = format!("{MARK}{}", time_in(self.keep_for + self.keep_for / SLACK));
+        let mark = format!("{MARK}{}", self.expiry().0);
         self.stores.put(&self.folder_of(name)?.join(&mark)?, Default::default()).await
+    }
+
+    /// Of what is used now.
+    pub(super) fn expiry(&self) -> Expiry {
+        Expiry(time_in(self.keep_for + self.keep_for / SLACK))
     }
 
     /// The name must be [kept](Self::keep).
@@ -116,13 +131,22 @@ impl Cache {
         self.stores.put(&location, envelope::encode(&location, FORMAT_VERSION, content)?.into()).await
     }
 
-    /// Does `work`, unless it has succeeded before under this name.
-    pub fn once(&self, task: &TaskContext<'_>, name: &str, work: impl FnOnce() -> Result) -> Result {
-        if let Some((true, objects)) = task.wait(self.read(name))? {
-            return task.wait(self.keep(name, &objects));
+    /// Whether a `test` holds. It is not run again once it has given an answer under this name, if that `is_used`.
+    pub fn once(
+        &self,
+        task: &TaskContext<'_>,
+        (name, is_used): (&str, bool),
+        test: impl FnOnce() -> Result<bool>,
+    ) -> Result<bool> {
+        let known = task.wait(self.read::<bool>(name))?;
+        let holds = known.as_ref().map_or_else(test, |(holds, _)| Ok(*holds))?;
+        if is_used {
+            task.wait(self.keep(name, known.as_ref().map_or(&[], |(_, objects)| objects)))?;
         }
-        work()?;
-        task.wait(self.keep(name, &[])).and_then(|()| task.wait(self.write(name, &true)))
+        if is_used && known.is_none() {
+            task.wait(self.write(name, &holds))?;
+        }
+        Ok(holds)
     }
 
     /// Deletes the names whose marks have all passed, and from the others all but the last mark and what no entry lists.

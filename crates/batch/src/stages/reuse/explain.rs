@@ -70,11 +70,11 @@ fn cause(task: &TaskContext<'_>, stage: Stage, surveyed: &SurveyedStage, last: O
             .checked_sub(FILES_SHOWN)
             .filter(|more| *more > 0)
             .map(|more| format!(" and {more} more"));
-        format!(
-            "new or changed: {}{}",
-            files[..files.len().min(FILES_SHOWN)].join(", "),
-            more.unwrap_or_default()
-        )
+        let what = match to_run.any(|task| task.has_several_files) {
+            true => "a file is new, changed or gone in the tasks that begin at",
+            false => "new or changed",
+        };
+        format!("{what}: {}{}", files[..files.len().min(FILES_SHOWN)].join(", "), more.unwrap_or_default())
     } else if to_run.any(|task| !task.is_named) {
         format!("{} that they read run", if matches!(stage, Stage::Map(_)) { "steps" } else { "tasks" })
     } else {

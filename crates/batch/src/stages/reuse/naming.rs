@@ -179,11 +179,11 @@ impl<'a> StageNames<'a> {
         xxhash_rust::xxh3::xxh3_64_with_seed(&share.to_le_bytes(), source as u64) >> 11
     }
 
-    /// The first file that the task of this index reads, if it reads any.
-    pub fn file_of(&self, index: u32) -> Option<&slatemill_store::Location> {
+    /// What the task of this index reads of files.
+    pub fn pieces_of(&self, index: u32) -> &[slatemill_formats::Piece] {
         let (source, own) = self.source_of(index as usize);
-        let (Stage::Map(_), Read::Input(input)) = (self.stage, &self.reads[source]) else { return None };
-        Some(&input.files.splits.get(own)?.pieces.first()?.object.location)
+        let (Stage::Map(_), Read::Input(input)) = (self.stage, &self.reads[source]) else { return &[] };
+        input.files.splits.get(own).map_or(&[], |split| &split.pieces)
     }
 
     pub fn name(&self, index: u32) -> Option<TaskName> {
@@ -256,7 +256,7 @@ fn recipe(task: &TaskContext<'_>, plan: &Plan, identity: &Identity, stage: Stage
         ("its settings", digest((&spec.name, stage.kind(), id.round, &spec.shuffle, task.spec.on_error))),
         ("how its input is read", digest(sources)),
         ("how its result is written or read", digest((&spec.outputs, ports, written))),
-        ("its partitions", digest((planned.reducers, &planned.boundaries))),
+        ("its partitions", digest((planned.reducers, &planned.boundaries, planned.is_regrouped))),
     ];
     recipe.extend(surroundings(&Vec::from_iter(functions.into_iter().flatten()), identity));
     recipe.into_iter().map(|(part, digest)| (part.into(), digest)).collect()

@@ -33,6 +33,7 @@ pub(super) struct SurveyedTask {
     pub found: Option<Entry>,
     pub is_named: bool,
     pub file: Option<Location>,
+    pub has_several_files: bool,
     input_bytes: u64,
 }
 
@@ -75,7 +76,8 @@ impl Survey {
                     Ok::<_, slatemill_store::Error>(SurveyedTask {
                         found,
                         is_named,
-                        file: names.file_of(index).cloned(),
+                        file: names.pieces_of(index).first().map(|piece| piece.object.location.clone()),
+                        has_several_files: names.pieces_of(index).len() > 1,
                         input_bytes,
                     })
                 };
@@ -124,7 +126,12 @@ impl Survey {
                 sets.entry(stage).or_default().insert(index);
             }
         }
-        let reused = |(stage, tasks)| ReusedTasks { stage, tasks, with_files: TaskSet::default() };
+        let reused = |(stage, tasks)| ReusedTasks {
+            stage,
+            tasks,
+            with_files: TaskSet::default(),
+            counters: [].into(),
+        };
         (records, sets.into_iter().map(reused).collect())
     }
 }
