@@ -1,7 +1,7 @@
 use slatemill_store::Result;
 
 use crate::Cursor;
-use crate::cursor::{GOES_ON, digit};
+use crate::cursor::{DIGIT_BYTES, GOES_ON, digit};
 
 /// An input's place in the order: its section, the digit of its key, and its own number.
 type Head = u128;
@@ -56,7 +56,14 @@ impl<C: Cursor> Merge<C> {
         if a >> 32 != b >> 32 || !goes_on(a) {
             return a < b;
         }
-        (self.inputs[input_of(a)].key(), a) < (self.inputs[input_of(b)].key(), b)
+        let [of_a, of_b] = [a, b].map(|head| &self.inputs[input_of(head)].key()[DIGIT_BYTES..]);
+        // Most keys end within their next digit, which spares a call to compare them.
+        let (next_a, next_b) = (digit(of_a), digit(of_b));
+        if next_a != next_b || next_a as u8 != GOES_ON {
+            (next_a, a) < (next_b, b)
+        } else {
+            (of_a, a) < (of_b, b)
+        }
     }
 
     /// Plays the first round below `node`, and returns its winner.

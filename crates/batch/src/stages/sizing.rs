@@ -17,7 +17,7 @@ const MOST_SPLITS: u64 = 200_000;
 const MOST_USUAL_REDUCERS: u64 = 1000;
 const MAX_REDUCERS: u64 = 10_000;
 /// What one task may read so that a built-in combines more. It is all done again if that task is lost.
-pub(crate) const COMBINED_BYTES: Range<u64> = USUAL_SPLIT_BYTES..512 * MIB;
+pub(crate) const COMBINED_BYTES: Range<u64> = USUAL_SPLIT_BYTES..1024 * MIB;
 /// The same for Python, which may be slow, and whose tasks so grow no larger than those of one large file.
 pub(crate) const COMBINED_PYTHON_BYTES: Range<u64> = 32 * MIB..USUAL_SPLIT_BYTES;
 /// Under `reuse`, up to this many pieces have a task each, so that a new file has no old one read again.
@@ -172,7 +172,7 @@ mod tests {
     fn splits_are_combined_evenly_and_in_order_but_not_in_a_small_job() {
         let file = |number: u64| slatemill_store::Location::parse(&format!("s3://in/{number}")).unwrap();
         let piece = |number| Piece::whole(slatemill_store::Object::unpinned(file(number), 64 * MIB));
-        for (files, slots, lengths) in [(16, 4, vec![4; 4]), (24, 2, vec![6; 4]), (3, 4, vec![1; 3])] {
+        for (files, slots, lengths) in [(16, 4, vec![4; 4]), (48, 2, vec![12; 4]), (3, 4, vec![1; 3])] {
             let splits = (0..files).map(|number| Split { pieces: vec![piece(number)] }).collect();
             let combined = combined_splits(splits, slots, COMBINED_BYTES);
             assert_eq!(Vec::from_iter(combined.iter().map(|split| split.pieces.len())), lengths);
