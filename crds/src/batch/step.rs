@@ -44,6 +44,11 @@ pub struct StepSpec {
 }
 
 impl StepSpec {
+    /// Its combiner's query, if that is `sql`.
+    pub fn sql_combiner(&self) -> Option<String> {
+        self.combine.as_ref()?.sql.clone()
+    }
+
     /// Whether it has reduce tasks.
     pub fn has_shuffle(&self) -> bool {
         self.reduce.is_some() || self.shuffle.by.is_some()

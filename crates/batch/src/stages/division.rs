@@ -34,13 +34,14 @@ impl Divider<'_> {
             let readers =
                 Vec::from_iter(task.pipeline.steps.iter().filter(|(_, it)| it.from.iter().any(is_it)));
             let is_table = task.pipeline.tables.iter().any(|table| is_it(&table.source));
-            let (splits, is_text) =
-                (&plan.inputs[input].files.splits, spec.files.format == InputFormat::Lines);
+            let is_text = spec.files.format == InputFormat::Lines;
+            // There may be a million, so they are moved.
+            let splits = std::mem::take(&mut plan.inputs[input].files.splits);
             plan.inputs[input].files.splits = match (task.sample, self.cache, &readers[..]) {
-                _ if splits.is_empty() => continue,
+                _ if splits.is_empty() => splits,
                 // One task reads from the start of all of it.
                 (Some(_), ..) => {
-                    vec![Split { pieces: splits.iter().flat_map(|split| split.pieces.clone()).collect() }]
+                    vec![Split { pieces: splits.into_iter().flat_map(|split| split.pieces).collect() }]
                 }
                 // With two readers, an edit to one could change the other's tasks.
                 (_, Some(cache), [(number, step)])
@@ -48,17 +49,17 @@ impl Divider<'_> {
                 {
                     regrouped.push(**number);
                     let task = &TaskContext { step, ..task.clone() };
-                    reuse::regroup(task, &cache.0, (splits, self.slots), self.is_real)?
+                    reuse::regroup(task, &cache.0, (&splits, self.slots), self.is_real)?
                 }
-                (_, Some(_), _) => sizing::stable_splits(splits.clone()),
-                _ if !self.may_join(spec) => continue,
+                (_, Some(_), _) => sizing::stable_splits(splits),
+                _ if !self.may_join(spec) => splits,
                 _ if readers.iter().all(|(_, step)| is_order_free(&step.spec)) => {
-                    sizing::combined_splits(splits.clone(), self.slots, sizing::COMBINED_BYTES)
+                    sizing::combined_splits(splits, self.slots, sizing::COMBINED_BYTES)
                 }
                 _ if is_text && readers.iter().all(|(_, step)| combines_in_python(&step.spec)) => {
-                    sizing::combined_splits(splits.clone(), self.slots, sizing::COMBINED_PYTHON_BYTES)
+                    sizing::combined_splits(splits, self.slots, sizing::COMBINED_PYTHON_BYTES)
                 }
-                _ => continue,
+                _ => splits,
             };
         }
         Ok(regrouped)
@@ -87,7 +88,7 @@ impl Divider<'_> {
         let sources = Sources { task, plan, runs: self.runs };
         let tables = tables.iter().map(|table| self.tables.get(sources, *table)).collect::<Result<_>>()?;
         let mut info = FunctionFactory::new(self.functions, task, "", tables).info;
-        (info.schemas, info.combine) = (vec![sources.relation(source)?], combine.sql.clone());
+        (info.schemas, info.combine) = (vec![sources.relation(source)?], spec.sql_combiner());
         let columns = info.schemas.iter().chain(info.tables.iter().map(|table| &table.schema));
         let name = digest((name_of_check(task, identity), Vec::from_iter(columns.map(digest_columns))));
         cache.once(task, (&name, self.is_real), || {

@@ -76,7 +76,7 @@ pub(super) fn for_source<'a>(
     if step.spec.map.as_ref().is_some_and(|map| map.sql.is_some()) {
         functions.info.schemas =
             step.from.iter().map(|source| sources.relation(source)).collect::<Result<_>>()?;
-        functions.info.combine = step.spec.combine.as_ref().and_then(|combine| combine.sql.clone());
+        functions.info.combine = step.spec.sql_combiner();
     }
     Ok(functions)
 }

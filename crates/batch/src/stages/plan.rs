@@ -152,7 +152,7 @@ impl Planner<'_> {
     pub(super) fn check_functions(&self, task: &TaskContext<'_>, imports: bool) -> Result {
         let (spec, effects) = (&task.step.spec, TaskEffects::new(task, &[]));
         let mut info = FunctionFactory::new(self.functions, task, self.job_id, Vec::new()).info;
-        info.combine = spec.combine.as_ref().and_then(|combine| combine.sql.clone());
+        info.combine = spec.sql_combiner();
         info.table_names =
             task.step.tables.iter().map(|table| task.pipeline.tables[*table].source.name.clone()).collect();
         for (part, function) in spec.functions() {

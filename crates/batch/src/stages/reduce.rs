@@ -79,7 +79,7 @@ impl Reducer<'_> {
             (*self, self.functions.clone());
         let spec = &task.step.spec;
         if plan.steps[&task.step_id().number].is_regrouped {
-            functions.info.combine = spec.combine.as_ref().and_then(|combine| combine.sql.clone());
+            functions.info.combine = spec.sql_combiner();
         }
         let (functions, names) = (&functions, &functions.info.sources);
         let found = self.sources.runs.schemas(task, ObjectKind::Shuffle, writers)?;
