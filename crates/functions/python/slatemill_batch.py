@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
-from itertools import chain, groupby
+from itertools import chain, groupby, islice, repeat
 from operator import itemgetter, length_hint
 from typing import Any, NoReturn
 
@@ -48,8 +48,6 @@ LIBRARY_FOLDERS = (
 )
 # Tells the worker that it has read all of a task's stderr.
 END_OF_STDERR = "reporter:end"
-# In a frame of values.
-KEY_MARK, VALUE_MARK = "\nK", "\nV"
 
 
 class Process:
@@ -60,7 +58,7 @@ class Process:
         self.functions: dict[str, tuple[Callable[..., Any], Context]] = {}
         self.ctx = Context({}, host.notes, host.send)
         self.records: Iterator[Any] = iter(())
-        self.groups: Iterator[str] = iter(())
+        self.groups: Iterator[int] = iter(())
         self.received = 0
         # The top-level modules that hold those functions.
         self.own_modules: set[str] = set()
@@ -111,7 +109,7 @@ class Process:
             ctx = self.ctx
             has_counted, ctx._has_effects = ctx._has_effects, False
             taken = self.received, length_hint(self.groups), length_hint(self.records)
-            now = taken, len(ctx._keys), len(ctx._pending), ctx._flushes
+            now = taken, len(ctx._lines), ctx._flushes
             if has_counted or self.is_busy or now != before:
                 self.host.progress[0] += 1
             before = now
@@ -243,27 +241,34 @@ class Process:
             yield whole
 
     def grouped_values(self) -> Iterator[tuple[str, Iterator[str]]]:
-        """A frame begins with the values that the last group of the frame before has left."""
-        frames = (content.split(KEY_MARK) for _, content in self.input())
-        texts: list[str] = next(frames, [])
+        """A frame's first group is the rest of the last group of the frame before."""
+        frames = (iter(content.split("\n")) for _, content in self.input())
+        lines: Iterator[str] = iter(())
+        counts: list[int] = []
 
-        def to_end_of_group(values: Iterator[str]) -> Iterator[Iterator[str]]:
-            nonlocal texts
-            texts = []
-            yield values
-            while len(texts) < 2 and (texts := next(frames, [])):
-                self.records = iter(texts[0].split(VALUE_MARK)[1:])
-                yield self.records
+        def take(count: int) -> Iterator[str]:
+            if count > 0:
+                self.records = repeat(next(lines), count)
+            else:
+                self.records = iter(list(islice(lines, -count)))
+            return self.records
 
-        while texts:
-            *whole, last = texts[1:]
-            self.groups = iter(whole)
-            for text in self.groups:
-                self.records = values = iter(text.split(VALUE_MARK))
-                yield next(values), values
-            self.records = iter(last.split(VALUE_MARK))
-            yield next(self.records), chain.from_iterable(pieces := to_end_of_group(self.records))
-            deque(pieces, 0)
+        def to_end_of_group() -> Iterator[Iterator[str]]:
+            nonlocal lines, counts
+            for lines in frames:
+                first, *counts = json.loads(next(lines))
+                yield take(first)
+                if counts:
+                    return
+
+        deque(to_end_of_group(), 0)
+        while counts:
+            *whole, last = counts
+            counts, self.groups = [], iter(whole)
+            for count in self.groups:
+                yield next(lines), take(count)
+            yield next(lines), chain(take(last), chain.from_iterable(rest := to_end_of_group()))
+            deque(rest, 0)
 
     def grouped_rows(self, by: list[str], sources: int) -> Iterator[tuple[Any, int, int, Any]]:
         """A frame of groups follows a batch for each source."""

@@ -14,6 +14,7 @@ from slatemill_batch_context import Context
 from slatemill_context import Misuse, refuse
 from slatemill_host import JobError, fault_of_job
 from slatemill_join import sides_of
+from slatemill_pairs import append_pairs
 from slatemill_results import Results
 from slatemill_values import brief
 
@@ -115,38 +116,25 @@ class Calls:
         calls: Iterable[tuple[Any, ...]],
         place: Callable[[Any], tuple[str, int | None]],
     ) -> None:
-        """`calls` are the arguments of each. `place` names one, by its first.
-
-        What they all give is one stream, since a loop for each would cost more than most calls do.
-        """
-        function, ctx, deliver = self.function, self.ctx, self.results.deliver
-        running: Any = None
-        stops: list[BaseException] = []
-
-        def given() -> Iterator[Any]:
-            nonlocal running
-            for running in calls:
-                ctx._has_emitted = False
-                try:
-                    result = function(*running)
-                except StopIteration as error:
-                    # Out of a generator, it would become a RuntimeError.
-                    stops.append(error)
-                    raise
+        """`calls` are the arguments of each. `place` names one, by its first."""
+        function, ctx, take = self.function, self.ctx, self.results.take
+        lines, most = ctx._lines, ctx._most_bytes
+        for arguments in calls:
+            ctx._has_emitted, before = False, len(lines)
+            try:
+                result = function(*arguments)
                 if type(result) is GeneratorType:
-                    result = yield from result
-                if type(result) is list and not ctx._has_emitted:
-                    yield from result
-                elif result is not None:
-                    deliver(result, ctx)
-                running = None
-
-        try:
-            ctx._emit_all(given(), self.results.take)
-        except BaseException as error:
-            if running is None:
-                raise
-            self.fail(stops[0] if stops else error, *place(running[0]))
+                    result = append_pairs(lines, most, result, take)
+                if result is None:
+                    continue
+                ctx._has_emitted |= len(lines) != before
+                if type(result) in (list, tuple) and not ctx._has_emitted:
+                    items = result if type(result) is list else [result]
+                    append_pairs(lines, most, iter(items), take)
+                else:
+                    self.results.deliver(result, ctx)
+            except BaseException as error:
+                self.fail(error, *place(arguments[0]))
 
     def call(self, first: int, records: Any, is_batch: bool) -> None:
         """Maps one record or one batch, of which `first` is the number."""

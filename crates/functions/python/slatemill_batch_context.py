@@ -7,22 +7,22 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
-from itertools import groupby, islice
+from itertools import groupby
 from typing import IO, Any
 
 from slatemill_context import CALLING, BaseContext
 from slatemill_host import ARROW, FILE, LINES, OUTPUT, WORKING_FOLDER, JobError
+from slatemill_pairs import append_pair
 from slatemill_values import JSON_TYPES, brief, is_arrow, is_dataclass, plain, snapshot, to_json
 
+PENDING_BYTES = 64 << 10
 PENDING_RECORDS = 2048
 LONG_TEXT = 1024
 NEVER = 1 << 62
-END: Any = object()
-ONE = 1
 
 
 class Context(BaseContext):
-    """Adding to a list is atomic, so only a flush takes the lock.
+    """Adding to a list or a `bytearray` is atomic, so only a flush takes the lock.
 
     One serves a function for all its tasks, since a class may keep the one that it was built with.
     """
@@ -46,55 +46,20 @@ class Context(BaseContext):
         # Whether rows are wanted as typed columns, in the step's own result and in each output.
         self._is_typed: dict[str | None, bool] = dict(task.get("outputs", [(None, False)]))
         # The lines of the step's own result; and all else, each with its output.
-        self._pending: list[str] = []
-        # Keys with the value 1, which come before those lines. Counting gives little else.
-        self._keys: list[str] = []
+        self._lines = bytearray()
         self._others: list[tuple[str | None, Any]] = []
         self._files: list[tuple[str, str, IO[bytes]]] = []
         self._counted = {}
         self._holds = holds
-        self._most_pending = NEVER if holds else PENDING_RECORDS
+        self._most_bytes = NEVER if holds else PENDING_BYTES
         self._is_large = self._has_emitted = self._is_closed = False
 
     def emit(self, key: Any, value: Any, to: str | None = None) -> None:
         """Writes `key<TAB>value`. A tuple key is several fields; what is not text becomes JSON."""
-        # Printable text has no tab and no line end, and one test for that is cheaper than three.
-        if type(key) is not str or not key.isprintable():
-            key = self._key_text(key, to)
-        if to is not None or (
-            type(value) is not int
-            and not (type(value) is str and len(value) < LONG_TEXT and value.isprintable())
-        ):
-            self._add(f"{key}\t{one_line(value, 'value')}", to)
-            return
-        self._has_emitted = True
-        pending = self._pending
-        pending.append(f"{key}\t{value}")
-        if len(pending) >= self._most_pending:
-            self._flush()
-
-    def _emit_all(self, items: Iterable[Any], take: Callable[[Any], None]) -> None:
-        """Does what `emit` would with the commonest kind of pair, and leaves the rest to `take`."""
-        keys, pending, rest = self._keys, self._pending, iter(items)
-        while True:
-            item = END
-            for item in islice(rest, PENDING_RECORDS):
-                if type(item) is tuple and len(item) == 2:
-                    key, value = item
-                    if type(key) is str and key.isprintable():
-                        if value is ONE and not pending:
-                            self._has_emitted = True
-                            keys.append(key)
-                            continue
-                        if type(value) is int:
-                            self._has_emitted = True
-                            pending.append(f"{key}\t{value}")
-                            continue
-                take(item)
-            if item is END:
-                return
-            if len(keys) + len(pending) >= self._most_pending:
-                self._flush()
+        if to is None and append_pair(self._lines, self._most_bytes, key, value):
+            self._has_emitted = True
+        else:
+            self._add(f"{self._key_text(key, to)}\t{one_line(value, 'value')}", to)
 
     def write(self, record: Any, to: str | None = None) -> None:
         """Writes a line, a row, or anything with Arrow's C stream interface."""
@@ -156,17 +121,17 @@ class Context(BaseContext):
         self._has_emitted = True
         kind = type(record)
         if kind is str and to is None:
-            self._pending.append(record)
+            self._lines += encoded(record + "\n")
         else:
             self._others.append((to, record))
-        if kind is not dict and (kind is not str or len(record) > LONG_TEXT):
-            self._is_large = True
+            if kind is not dict and (kind is not str or len(record) > LONG_TEXT):
+                self._is_large = True
         if not self._holds:
             self._flush_if_full()
 
     def _flush_if_full(self) -> None:
-        pending = len(self._pending) + len(self._others)
-        if self._is_large or pending >= PENDING_RECORDS or self._is_closed:
+        is_full = len(self._lines) >= PENDING_BYTES or len(self._others) >= PENDING_RECORDS
+        if is_full or self._is_large or self._is_closed:
             self._flush()
 
     def _flush(self) -> None:
@@ -177,12 +142,10 @@ class Context(BaseContext):
     def _write_pending(self) -> None:
         with self._lock:
             # Other threads may add records meanwhile.
-            self._is_large, lines, others = False, self._pending[:], self._others[:]
-            keys = self._keys[:]
-            del self._keys[: len(keys)], self._pending[: len(lines)], self._others[: len(others)]
-            if keys:
-                self._send(LINES, "\t1\n".join([*keys, ""]).encode())
-            self._send_records(str, lines)
+            self._is_large, lines, others = False, self._lines[:], self._others[:]
+            del self._lines[: len(lines)], self._others[: len(others)]
+            if lines:
+                self._send(LINES, lines)
             for to in dict.fromkeys(to for to, _ in others):
                 self._send(OUTPUT, json.dumps(to).encode())
                 for kind, records in groupby((it for own, it in others if own == to), type):
@@ -192,8 +155,7 @@ class Context(BaseContext):
 
     def _send_records(self, kind: type, records: Iterable[Any]) -> None:
         if kind is str:
-            if records:
-                self._send(LINES, encoded("\n".join([*records, ""])))
+            self._send(LINES, encoded("\n".join([*records, ""])))
             return
         from slatemill_rows import encode, to_batch
 
@@ -202,12 +164,12 @@ class Context(BaseContext):
                 self._send(ARROW, payload)
 
     def _mark(self) -> Any:
-        return len(self._pending), len(self._others), len(self._files), dict(self._counted)
+        return len(self._lines), len(self._others), len(self._files), dict(self._counted)
 
     def _undo(self, mark: Any) -> None:
         """Forgets what has been written and counted since `mark`."""
         lines, others, files, self._counted = mark
-        del self._pending[lines:], self._others[others:], self._files[files:]
+        del self._lines[lines:], self._others[others:], self._files[files:]
 
     def _fork(self) -> Context:
         """A `ctx` for one of several calls that run at once. It only gathers."""
@@ -218,7 +180,7 @@ class Context(BaseContext):
 
     def _join(self, own: Context) -> None:
         own._close()
-        self._pending += own._pending
+        self._lines += own._lines
         self._others += own._others
         self._files += own._files
         self._is_large |= own._is_large
@@ -227,7 +189,7 @@ class Context(BaseContext):
 
     def _close(self) -> None:
         super()._close()
-        self._most_pending, self._holds = 0, False
+        self._most_bytes, self._holds = 0, False
 
     def _end(self) -> None:
         """Sends all that is left of the task."""

@@ -147,7 +147,7 @@ def is_spilled(item: Any) -> bool:
     return is_a(item, "slatemill_join", "SpilledRows")
 
 
-def keep_returned(generator: Generator[Any, None, Any], returned: list[Any]) -> Iterator[Any]:
+def keep_returned(generator: Any, returned: list[Any]) -> Iterator[Any]:
     returned.append((yield from generator))
 
 

@@ -5,6 +5,7 @@ mod process;
 mod python;
 mod table;
 mod task;
+mod values;
 
 pub(crate) use self::command::CommandFunction;
 pub use self::python::PackageRequest;

@@ -62,7 +62,7 @@ impl FunctionFolder {
             Self(TempDir::with_prefix_in("functions-", std::path::absolute(scratch)?)?, Mutex::default());
         fs::create_dir(folder.files())?;
         for (name, source) in python::SOURCES {
-            write_executable(&folder.python().join(name), source.as_bytes())?;
+            write_executable(&folder.python().join(name), source)?;
         }
         Ok(folder)
     }

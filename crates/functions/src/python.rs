@@ -10,13 +10,14 @@ use tempfile::NamedTempFile;
 macro_rules! sources {
     ($($name:literal),*) => {
         [
-            ("slatemill.py", include_str!("../python/slatemill/__init__.py")),
-            $((concat!("slatemill_", $name, ".py"), include_str!(concat!("../python/slatemill_", $name, ".py")))),*
+            ("slatemill.py", include_bytes!("../python/slatemill/__init__.py")),
+            ("slatemill_extension.abi3.so", include_bytes!(concat!(env!("OUT_DIR"), "/slatemill_extension.so"))),
+            $((concat!("slatemill_", $name, ".py"), include_bytes!(concat!("../python/slatemill_", $name, ".py")))),*
         ]
     };
 }
 
-pub(crate) const SOURCES: [(&str, &str); 20] = sources![
+pub(crate) const SOURCES: [(&str, &[u8]); 22] = sources![
     "batch",
     "batch_calls",
     "batch_context",
@@ -26,6 +27,7 @@ pub(crate) const SOURCES: [(&str, &str); 20] = sources![
     "items",
     "join",
     "packages",
+    "pairs",
     "results",
     "rows",
     "sql",
@@ -54,7 +56,9 @@ pub(crate) enum FrameKind {
     Json = b'J',
     /// Rows, as an Arrow stream of one batch.
     Arrow = b'A',
-    /// Sorted records. A key follows a line end and `K`, and each of its values a line end and `V`. Those may go on in the next frame.
+    /// Groups of sorted records, as lines: a count for each group in JSON, and then each one's key and values. A count above 0
+    /// says how often its one value comes, and any other is minus the number of its values. The first group has no key, since
+    /// it is the rest of the last frame's last.
     Values = b'V',
     /// The order of the rows in the frames before it, one for each source, as JSON.
     Groups = b'G',

@@ -10,14 +10,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use slatemill_crds::Function;
 use slatemill_formats::{columns, ipc};
-use slatemill_sdk::batch::{
-    Block, Lines, Mapper, Output, Reducer, RowGroups, RowSource, Sorted, Values, split_fields,
-};
+use slatemill_sdk::batch::{Block, Lines, Mapper, Output, Reducer, RowGroups, RowSource, Sorted, Values};
 use slatemill_sdk::{Error, Result};
 
 use super::process::{exchange, take_reported};
 use super::table::TableFile;
 use super::task::TaskInfo;
+use super::values::values_frame;
 use crate::FunctionObserver;
 use crate::child::{Child, Exit, PollResult};
 use crate::credentials::masked;
@@ -170,9 +169,9 @@ impl Reducer for PythonFunction {
         let Some(first) = next(input)? else { return Ok(()) };
         let running = self.begin(json!({"role": "reduce", "groupFields": fields}), out)?;
         let mut key = None;
-        running.send(FrameKind::Values, &grouped(first, fields, &mut key), out)?;
+        running.send(FrameKind::Values, &values_frame(first, fields, &mut key), out)?;
         while let Some(pairs) = next(input)? {
-            running.send(FrameKind::Values, &grouped(pairs, fields, &mut key), out)?;
+            running.send(FrameKind::Values, &values_frame(pairs, fields, &mut key), out)?;
         }
         self.finish(out)
     }
@@ -191,27 +190,6 @@ impl Reducer for PythonFunction {
         }
         self.finish(out)
     }
-}
-
-/// As a [`FrameKind::Values`], so that Python need not take each record apart. `open` is the last key of the frame before.
-fn grouped(pairs: Lines<'_>, fields: usize, open: &mut Option<Vec<u8>>) -> Vec<u8> {
-    let (mut text, mut last) = (Vec::with_capacity(pairs.as_bytes().len()), open.as_deref());
-    let (mut before, mut value) = (None, &[][..]);
-    for pair in pairs {
-        // Counting gives the same pair over and over.
-        if before.replace(pair) != Some(pair) {
-            let key;
-            (key, value) = split_fields(pair, fields);
-            if last.replace(key) != Some(key) {
-                text.extend_from_slice(b"\nK");
-                text.extend_from_slice(key);
-            }
-        }
-        text.extend_from_slice(b"\nV");
-        text.extend_from_slice(value);
-    }
-    *open = last.map(Vec::from);
-    text
 }
 
 /// A process with a task in hand. Its frames are taken whenever it is given input or waited for.

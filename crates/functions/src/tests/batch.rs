@@ -181,6 +181,8 @@ fn a_python_failure_has_the_traceback_the_record_and_the_file() {
 fn python_cannot_break_a_record_or_leave_early_unnoticed() {
     for (line, cause) in [
         (r"ctx.emit('a\tb', 1)", "holds a tab"),
+        (r"ctx.emit('a\n', 1)", "holds a line end"),
+        (r"ctx.emit('a', 'b\n')", "holds a line end"),
         (r"ctx.emit(('a', 'b\n'), 1)", "holds a line end"),
         (r"ctx.emit('a', 'b\r')", "holds a line end"),
         (r"ctx.write('a\n')", "holds a line end"),
