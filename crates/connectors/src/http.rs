@@ -1,12 +1,13 @@
-//! The `http` source: lines that clients post to any worker. Its ledger has the idempotency keys that it has seen.
+//! The `http` source: lines that clients post to any worker. Its ledger has the idempotency keys that it has seen, which
+//! the members keep by shard.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Backlog, CheckpointDemand, Ledger, Lines, Peers, Post, PostOutcome, PostQueues, ReadRequest,
-    ReaderContext, RemoteText, Result, Source, SourceKind, SourceReader, SplitStatus,
+    Backlog, CheckpointDemand, Lines, Peers, Post, PostQueues, ReadRequest, ReaderContext, RemoteText,
+    Result, Source, SourceKind, SourceReader, SplitStatus,
 };
 
 pub const SOURCE: SourceKind = SourceKind {
@@ -38,9 +39,9 @@ struct PostSource {
 
 impl Source for PostSource {
     fn open(&self, context: ReaderContext) -> Result<Box<dyn SourceReader>> {
-        let ReaderContext { index, posts, ledger, member, .. } = context;
+        let ReaderContext { index, posts, member, .. } = context;
         let (origins, peers) = (self.origins.clone(), member.peers);
-        Ok(Box::new(PostReader { index, origins, posts, ledger, peers, rest: VecDeque::new() }))
+        Ok(Box::new(PostReader { index, origins, posts, peers, rest: VecDeque::new() }))
     }
 }
 
@@ -48,7 +49,6 @@ struct PostReader {
     index: usize,
     origins: Origins,
     posts: Arc<PostQueues>,
-    ledger: Arc<dyn Ledger>,
     peers: Option<Arc<dyn Peers>>,
     /// Of the post that was admitted last.
     rest: VecDeque<Lines>,
@@ -71,38 +71,21 @@ impl PostReader {
         blocks.iter().map(remote).collect()
     }
 
-    /// Admits posts until one has lines that count.
+    /// Admits posts until one has lines.
     ///
     /// The caller is told before the checkpoint's barrier, on the same connection, and no checkpoint commits without the
     /// caller's ack. So under `exactlyOnce` a caller that has not been told knows that its post did not count.
     fn admit(&mut self, request: ReadRequest, demand: &mut CheckpointDemand) -> Result {
         while self.rest.is_empty()
-            && let Some((post, reply)) = self.posts.pop(self.index)
+            && let Some((post, on_admission)) = self.posts.pop(self.index)
         {
-            let (mut lines, mut repeats) = (self.lines_of(&post), None);
+            let mut lines = self.lines_of(&post);
             // This can fail, and a post that is admitted must reach a tick, or a salvage would not count it as lost.
             lines.front_mut().map(|first| first.fetch_unless(request.whole, u64::MAX)).transpose()?;
-            if let Some((key, digest)) = post.key {
-                let digest = digest.to_be_bytes();
-                repeats = self.ledger.get(&key)?.map(|earlier| earlier == digest);
-                if repeats.is_none() {
-                    // Planted fault (stream, skip): an idempotency key is forgotten.
-                    self.ledger.put(&key, Some(digest.into()))?;
-                    demand.has_changes = true;
-                }
-            }
-            match reply {
-                Some(reply) if repeats == Some(false) => reply(PostOutcome::Conflict),
-                // A repeat waits too, since the post that it repeats may not be committed yet.
-                Some(reply) => {
-                    reply(PostOutcome::Admitted(request.checkpoint));
-                    demand.is_awaited = true;
-                }
-                None => {}
-            }
-            if repeats.is_none() {
-                self.rest = lines;
-            }
+            // Even with no lines it may have a key to store.
+            (demand.has_changes, demand.is_awaited) = (true, demand.is_awaited || post.wait);
+            on_admission.into_iter().for_each(|tell| tell(request.checkpoint));
+            self.rest = lines;
         }
         Ok(())
     }

@@ -27,7 +27,7 @@ pub use kafka::TransactionalWriter;
 pub use lines::{Lines, WholeBlocks, push_string, split_lines};
 pub use outage::Outages;
 pub use peers::{BlockText, BlockTimes, HeldBlock, PeerReply, Peers, RemoteText, SplitServer};
-pub use posts::{Post, PostOutcome, PostQueues};
+pub use posts::{OnAdmission, Post, PostOutcome, PostQueues};
 pub use record::{KeyedRecord, RecordValue, encode_record};
 pub use registry::{SOURCES, build_sink, build_source};
 pub use sink::{PendingDelivery, PendingOutput, Rejection, Sink, SinkWriter, WriterContext};

@@ -23,8 +23,6 @@ const BLOCK_BYTES: (usize, usize) = (8 << 10, 256 << 10);
 pub struct Post {
     /// The source's place in the spec.
     pub source: usize,
-    /// The client's `Idempotency-Key`, and a digest of the lines.
-    pub(crate) key: Option<(String, u64)>,
     /// Whether the client waits for the commit.
     pub wait: bool,
     /// Whether it holds the lines of several.
@@ -37,21 +35,25 @@ pub struct Post {
 }
 
 impl Post {
-    pub fn new(source: usize, key: Option<String>, wait: bool, text: Bytes) -> Self {
-        let (key, count) = (key.map(|key| (key, xxh3_64(&text))), memchr::memchr_iter(b'\n', &text).count());
-        Self { source, key, wait, is_joined: false, count: count as u64, text, blocks: Vec::new() }
+    pub fn new(source: usize, wait: bool, text: Bytes) -> Self {
+        let count = memchr::memchr_iter(b'\n', &text).count() as u64;
+        Self { source, wait, is_joined: false, count, text, blocks: Vec::new() }
+    }
+
+    /// Of its lines, as it is stored under its idempotency key.
+    pub fn digest(&self) -> Vec<u8> {
+        xxh3_64(&self.text).to_be_bytes().into()
     }
 
     pub fn is_large(&self) -> bool {
         self.text.len() >= LEAST_DEALT_BYTES
     }
 
-    /// The leader must see each idempotency key.
     pub fn can_be_joined(&self) -> bool {
-        self.key.is_none() && !self.is_large()
+        self.blocks.is_empty() && !self.is_large()
     }
 
-    /// The `others` must have its source and its `wait`.
+    /// The `others` must have its source.
     #[must_use]
     pub fn joined_with(self, others: Vec<Self>) -> Self {
         if others.is_empty() {
@@ -60,7 +62,8 @@ impl Post {
         let all = || [&self].into_iter().chain(&others);
         let (count, text) =
             (all().map(|it| it.count).sum(), Vec::from_iter(all().map(|it| &it.text[..])).concat());
-        Self { is_joined: true, count, text: text.into(), ..self }
+        let wait = all().any(|it| it.wait);
+        Self { is_joined: true, wait, count, text: text.into(), ..self }
     }
 
     /// Has the members hold its text, from the turn `first` on. The blocks must be released unless the leader takes it.
@@ -83,14 +86,14 @@ impl Post {
     }
 }
 
-/// What the leader has done with a [`Post`].
+/// What has been done with a [`Post`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PostOutcome {
     /// Nothing, since this epoch takes none.
     Closed,
     /// Nothing, since too much is waiting already.
     Busy,
-    /// It is in line, and its client does not wait.
+    /// It is in line, or was before.
     Queued,
     /// It counts if the checkpoint with this number commits in this epoch.
     Admitted(u64),
@@ -98,7 +101,8 @@ pub enum PostOutcome {
     Conflict,
 }
 
-pub(crate) type PostReply = Box<dyn FnOnce(PostOutcome) + Send>;
+/// Is called as a post is admitted, with the number of the checkpoint that will have it.
+pub type OnAdmission = Box<dyn FnOnce(u64) + Send>;
 
 /// A queue for each source. They take nothing until they are opened.
 #[derive(Default)]
@@ -114,8 +118,7 @@ struct Queues {
 }
 
 struct SourceQueue {
-    /// Each has a reply if its client waits.
-    posts: VecDeque<(Post, Option<PostReply>)>,
+    posts: VecDeque<(Post, Option<OnAdmission>)>,
     lines: u64,
     /// A second's worth of its `maxRate`.
     most_lines: u64,
@@ -148,39 +151,34 @@ impl PostQueues {
         self.0.lock().bytes == 0
     }
 
-    /// Queues a post if there is room. `reply` is called at once, unless the post is queued and its client waits.
-    pub fn offer(&self, post: Post, reply: impl FnOnce(PostOutcome) + Send + 'static) {
+    /// Queues a post if there is room.
+    pub fn offer(&self, post: Post, on_admission: Option<OnAdmission>) -> PostOutcome {
         let mut queues = self.0.lock();
         let Queues { is_open, bytes, capacity, by_source } = &mut *queues;
         let is_full = |queue: &SourceQueue| {
             queue.lines >= queue.most_lines || queue.throttled_until > Instant::now() + LONGEST_THROTTLE
         };
-        let outcome = match by_source.get_mut(post.source).filter(|_| *is_open) {
+        match by_source.get_mut(post.source).filter(|_| *is_open) {
             None => PostOutcome::Closed,
             Some(queue) if bytes >= capacity || is_full(queue) => PostOutcome::Busy,
             Some(queue) => {
                 *bytes += post.queued_bytes();
                 queue.lines += post.count;
-                if post.wait {
-                    return queue.posts.push_back((post, Some(Box::new(reply))));
-                }
-                queue.posts.push_back((post, None));
+                queue.posts.push_back((post, on_admission));
                 PostOutcome::Queued
             }
-        };
-        drop(queues);
-        reply(outcome);
+        }
     }
 
     pub(crate) fn has_any(&self, source: usize) -> bool {
         !self.0.lock().by_source[source].posts.is_empty()
     }
 
-    pub(crate) fn pop(&self, source: usize) -> Option<(Post, Option<PostReply>)> {
+    pub(crate) fn pop(&self, source: usize) -> Option<(Post, Option<OnAdmission>)> {
         let mut queues = self.0.lock();
-        let (post, reply) = queues.by_source[source].posts.pop_front()?;
+        let (post, on_admission) = queues.by_source[source].posts.pop_front()?;
         queues.by_source[source].lines -= post.count;
         queues.bytes -= post.queued_bytes();
-        Some((post, reply))
+        Some((post, on_admission))
     }
 }

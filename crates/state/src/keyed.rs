@@ -8,8 +8,7 @@ use slatemill_store::Result;
 
 use crate::page::{as_text, single};
 use crate::{
-    Layout, PageRequest, ShardGroup, Shards, SlatePage, SlateQuery, SlateStore, StateConfig, hash,
-    hash_in_first_shard, shard_of,
+    Layout, PageRequest, ShardGroup, Shards, SlatePage, SlateQuery, SlateStore, StateConfig, hash, shard_of,
 };
 
 /// How long a read waits for a group that a slow function holds, before the last checkpoint answers instead.
@@ -27,12 +26,22 @@ pub struct LedgerEntry {
     pub value: Option<Vec<u8>>,
 }
 
+impl LedgerEntry {
+    /// Into the shard that `hash` gives its key, which the group must have.
+    pub fn write(&self, group: &mut ShardGroup, hash: fn(&[u8]) -> u64, now: i64) -> Result<()> {
+        let key = self.key.as_bytes();
+        group.load(self.ledger, &[(hash(key), key)], now, &mut Vec::new())?;
+        group.put(0, self.value.as_deref(), None);
+        Ok(())
+    }
+}
+
 /// Every table of one member's shards, for all of its threads.
 pub struct KeyedState {
     pub slates: SlateStore,
     /// Each is used by one thread at a time.
     pub groups: Vec<Mutex<ShardGroup>>,
-    /// The sources' tables, on the member that has shard 0. They are a group of their own, which no function's call holds.
+    /// The sources' tables, if the member has any of them. They are a group of their own, which no function's call holds.
     pub ledgers: Option<Mutex<ShardGroup>>,
     group_shards: Vec<Shards>,
     shards: u32,
@@ -41,14 +50,17 @@ pub struct KeyedState {
 }
 
 impl KeyedState {
-    /// Opens a checkpoint's `layout`, which was taken at the running time `running`.
-    pub async fn open(config: StateConfig, layout: &Layout, running: i64) -> Result<Self> {
+    /// Opens a checkpoint's `layout`, which was taken at the running time `running`. Ledgers are in shard 0, unless they
+    /// `have_keys`.
+    pub async fn open(config: StateConfig, layout: &Layout, running: i64, have_keys: bool) -> Result<Self> {
         let (group_shards, shards) = (config.groups.clone(), config.shards);
-        let ledger_bytes = config.held().contains(0).then_some(config.cache_bytes / LEDGER_SHARE);
+        let ledger_shards = if have_keys { config.held() } else { (0..1).into() };
+        let ledger_bytes =
+            (have_keys || config.held().contains(0)).then_some(config.cache_bytes / LEDGER_SHARE);
         let cache_bytes = config.cache_bytes - ledger_bytes.unwrap_or_default();
         let (slates, groups) = SlateStore::open(StateConfig { cache_bytes, ..config }, layout).await?;
         let ledgers = match ledger_bytes {
-            Some(bytes) => Some(slates.add_group((0..1).into(), bytes).await?.into()),
+            Some(bytes) => Some(slates.add_group(ledger_shards, bytes).await?.into()),
             None => None,
         };
         let groups = groups.into_iter().map(Mutex::new).collect();
@@ -94,12 +106,4 @@ impl KeyedState {
         }
         Some(as_text(found))
     }
-}
-
-/// Writes an entry. The group must have shard 0.
-pub fn write_ledger_entry(group: &mut ShardGroup, entry: &LedgerEntry, now: i64) -> Result<()> {
-    let key = entry.key.as_bytes();
-    group.load(entry.ledger, &[(hash_in_first_shard(key), key)], now, &mut Vec::new())?;
-    group.put(0, entry.value.as_deref(), None);
-    Ok(())
 }

@@ -44,7 +44,7 @@ pub use checkpoint::{
 pub use config::StateConfig;
 pub use entry_tree::{EntryTree, owner_of_page};
 pub use key::{hash, hash_beside, hash_in_first_shard, shard_of};
-pub use keyed::{KeyedState, LedgerEntry, READ_TIMEOUT, write_ledger_entry};
+pub use keyed::{KeyedState, LedgerEntry, READ_TIMEOUT};
 pub use layer::FrozenChanges;
 pub use layout::{Layout, TableSpec};
 pub use page::{PageRequest, SlatePage, SlateQuery};

@@ -1,7 +1,8 @@
-//! A step's first slates, made from outside any group.
+//! Slates that are made from outside any group.
 
 use std::io::BufWriter;
 use std::path::Path;
+use std::time::Duration;
 
 use slatemill_runs::{Cursor, RunOptions, RunWriter, Sorter};
 use slatemill_sdk::stream::engine::SlateState;
@@ -9,8 +10,8 @@ use slatemill_store::{Error, ErrorKind, Location, Result, Stores};
 
 use crate::key::SectionKind;
 use crate::layout::{StoredRun, Version};
-use crate::record::SlateRecord;
-use crate::{Layout, TableSpec, hash, shard_of};
+use crate::record::{Expiry, SlateRecord};
+use crate::{Layout, SlateSnapshot, TableSpec, hash, shard_of};
 
 const SORTING_BYTES: usize = 32 << 20;
 
@@ -29,6 +30,23 @@ impl SeedWriter {
         Self { step, shards, now, sorter: Sorter::new(scratch, SORTING_BYTES), record: Vec::new() }
     }
 
+    /// Takes the slates that `stored` has in shard 0, each with the time of its last update.
+    pub fn of_first_shard(stored: &SlateSnapshot, name: &str, scratch: &Path) -> Result<Self> {
+        let missing = || ErrorKind::Invalid.at(name, "the checkpoint has no such table");
+        let (step, Expiry { ttl, now }) = stored.step(name).ok_or_else(missing)?;
+        let table = TableSpec { name: name.into(), ttl: ttl.map(|ttl| Duration::from_millis(ttl as u64)) };
+        let mut seed = Self::new(table, stored.shards(), now, scratch);
+        let mut slates = stored.stack().from(SectionKind::Slates, step, 0, b"")?;
+        while let Some((key, record)) = slates.next()? {
+            seed.sorter.push(seed.section(key), key, record)?;
+        }
+        Ok(seed)
+    }
+
+    fn section(&self, key: &[u8]) -> u32 {
+        SectionKind::Slates.section(0, shard_of(hash(key), self.shards))
+    }
+
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         let record = SlateRecord {
             state: SlateState { value: Some(value), ..SlateState::default() },
@@ -36,7 +54,7 @@ impl SeedWriter {
         };
         self.record.resize(record.len(), 0);
         record.encode(&mut self.record);
-        self.sorter.push(SectionKind::Slates.section(0, shard_of(hash(key), self.shards)), key, &self.record)
+        self.sorter.push(self.section(key), key, &self.record)
     }
 
     /// Writes the run `name` in `folder`, and gives a layout to join to the job's. A repeated key is `Invalid`.

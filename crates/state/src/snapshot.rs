@@ -106,13 +106,17 @@ impl SlateSnapshot {
         Ok(count)
     }
 
-    fn step(&self, name: &str) -> Option<(usize, Expiry)> {
+    pub(crate) fn shards(&self) -> u32 {
+        self.layout.shards
+    }
+
+    pub(crate) fn step(&self, name: &str) -> Option<(usize, Expiry)> {
         let (step, (_, &ttl)) =
             self.layout.steps.iter().enumerate().find(|(_, (known, _))| *known == name)?;
         Some((step, Expiry { ttl, now: self.layout.clock }))
     }
 
-    fn stack(&self) -> RunStack<'_> {
+    pub(crate) fn stack(&self) -> RunStack<'_> {
         RunStack(self.runs.iter().rev().collect())
     }
 }

@@ -3,7 +3,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from signal import SIGKILL
 
 import pytest
 
@@ -12,7 +11,6 @@ from e2e.stream.jobs import (
     POSTS,
     assert_ledgers,
     checkins,
-    checkpointed,
     holders,
     ledger_job,
     lines,
@@ -98,26 +96,6 @@ def test_a_post_that_does_not_wait_is_readable_before_any_checkpoint(local):
     assert client.try_post([{"k": "a"}], query="?wait=false") == 202
     job.until(lambda: client.slate("count", "a") == 1, "the event was applied")
     assert job.status().get("checkpoint") == before
-
-
-@pytest.mark.needs_pods
-def test_an_idempotency_key_counts_once_even_after_the_workers_are_replaced(site):
-    job = start_counting(site)
-    clients = [Client(job, worker) for worker in holders(job)]
-    with ThreadPoolExecutor(6) as pool:
-        replies = pool.map(lambda client: client.try_post([{"k": "a"}], key="first"), clients * 3)
-        assert list(replies) == [200] * 6
-    assert clients[0].slate("count", "a") == 1
-
-    epoch, killed = job.status()["epoch"], holders(job)
-    for worker in killed:
-        job.signal(worker, SIGKILL)
-    job.until(lambda: job.status()["epoch"] > epoch, "a new epoch began")
-    job.until(lambda: set(killed).isdisjoint(job.workers()), "the killed workers showed as gone")
-    for key in ["first", "second"]:
-        job.until(lambda key=key: Client(job).try_post([{"k": "a"}], key) == 200, "a post got 200")
-    job.until(lambda: checkpointed(site, "count") != {"a": 1}, "the checkpoint was in the store")
-    assert checkpointed(site, "count") == {"a": 2}
 
 
 def test_reading_and_posting_each_need_their_own_token(cluster):

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-/// The holder of each shard. Every holder has some, and the first has shard 0, where the sources' ledgers are.
+/// The holder of each shard. Every holder has some, and the first has shard 0, where the files' ledgers are.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Placement(pub Vec<usize>);
 

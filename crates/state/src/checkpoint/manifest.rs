@@ -70,6 +70,9 @@ pub struct Manifest {
     pub replays: Replays,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<CodePin>,
+    /// Whether each idempotency key is in its own shard. Version 2 has them all in shard 0.
+    #[serde(default)]
+    pub has_sharded_keys: bool,
 }
 
 /// The one version of a job's `code` and `pip` that all workers of an epoch run.
@@ -139,7 +142,7 @@ struct ManifestFile {
 impl Manifest {
     /// The state of a job that has done nothing. It is never stored.
     pub fn empty() -> Self {
-        Self { incarnation: 1, provenance: Provenance::Empty, ..Self::default() }
+        Self { incarnation: 1, provenance: Provenance::Empty, has_sharded_keys: true, ..Self::default() }
     }
 
     pub async fn load(stores: &Stores, state: &StateFolder, id: CheckpointId) -> Result<Self> {

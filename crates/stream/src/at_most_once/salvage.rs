@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use slatemill_protocol::Link;
 use slatemill_protocol::stream::{EVENTS, LOST_EVENTS};
-use slatemill_state::{ShardGroup, Shards, SlateStore, StateConfig, write_ledger_entry};
+use slatemill_state::{Layout, ShardGroup, Shards, SlateStore, StateConfig, hash_in_first_shard};
 
 use crate::error::Result;
-use crate::leader::{Committer, PendingCheckpoint, ReplayQueue};
+use crate::leader::{Committer, PendingCheckpoint, ReplayQueue, store_keys};
 use crate::messages::{CheckpointAck, IntervalMetrics, RecoveryPoint, SurvivorReport};
 use crate::plan::Plan;
 use crate::runtime::{ReorderBuffer, Upkeep, note_sizes};
@@ -58,6 +58,9 @@ pub async fn salvage(
         ack.metrics.counters.remove(EVENTS);
         acks.push(ack);
     }
+    // Even a survivor may lack a key, if the leader was lost between telling the others and telling it.
+    let entries = point.entries.iter().flatten();
+    let keys = store_keys(committer, (plan, &config.scratch), entries, point.clock.running).await?;
     let mut layout = last.layout.within(&lost);
     if !lost.is_empty() {
         let config = StateConfig { groups: vec![lost], cache_bytes: REPAIR_CACHE_BYTES, ..config };
@@ -72,7 +75,7 @@ pub async fn salvage(
         layout = slates.upload(vec![frozen], &name, running).await?;
         note_sizes(plan, &slates, &mut metrics);
     }
-    acks.push(CheckpointAck { layout, metrics, ..Default::default() });
+    acks.push(CheckpointAck { layout: Layout::join([layout, keys]), metrics, ..Default::default() });
     committer.commit_pending(plan, pending, acks).await
 }
 
@@ -86,7 +89,8 @@ fn repair(
 ) -> Result {
     let now = point.clock.running;
     if group.shards().contains(0) {
-        point.entries.iter().flatten().try_for_each(|entry| write_ledger_entry(group, entry, now))?;
+        let mut files = point.entries.iter().flatten().filter(|entry| !plan.has_keys(entry.ledger));
+        files.try_for_each(|entry| entry.write(group, hash_in_first_shard, now))?;
     }
     for (step, spent) in
         plan.stateful.iter().zip(&point.spent).filter_map(|(step, spent)| Some((step, (*spent)?)))

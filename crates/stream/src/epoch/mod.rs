@@ -25,7 +25,9 @@ use crate::exchange::{
 use crate::leader::{Committer, Leader, RollSchedule, clean_up, prepare_checkpoint};
 use crate::messages::{EpochStart, Frame, LEADER};
 use crate::plan::Plan;
-use crate::runtime::{Assets, CallTrace, Engine, RuntimeContext, SpoolStore, serve_producers, state_config};
+use crate::runtime::{
+    Assets, CallTrace, Engine, RuntimeContext, SpoolStore, serve_keyed_posts, serve_producers, state_config,
+};
 
 /// What outlasts the epochs of a worker.
 pub struct WorkerContext {
@@ -112,6 +114,8 @@ async fn run_epoch(
     let (stores, poison) = (stores.clone(), assignment.poison);
     let runtime =
         RuntimeContext::open(plan.clone(), exchange, trace, settings, stores, &start, poison).await?;
+    let serving = (plan.clone(), runtime.exchange.clone(), runtime.state.clone());
+    runtime.exchange.control.spawn(serve_keyed_posts(serving, inboxes.keyed_posts));
     let (begun, checkpoints) = unbounded_channel();
     let leader = match &committer {
         Some(committer) => {

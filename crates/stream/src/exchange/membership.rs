@@ -58,6 +58,10 @@ impl ShardRoutes {
         self.group_of_shard[shard_of(hash, self.group_of_shard.len() as u32) as usize] as usize
     }
 
+    pub fn member(&self, hash: u64) -> usize {
+        self.groups[self.group(hash)].0
+    }
+
     pub fn groups_of(&self, member: usize) -> Range<usize> {
         let before = |member| self.groups.partition_point(|(owner, _)| *owner < member);
         before(member)..before(member + 1)

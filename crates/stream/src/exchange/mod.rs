@@ -3,6 +3,7 @@
 mod connection;
 mod control;
 mod handshake;
+mod idempotency;
 mod membership;
 pub mod network;
 mod overflow;
@@ -14,16 +15,18 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use slatemill_connectors::{PostOutcome, PostQueues};
+use slatemill_connectors::{OnAdmission, Post, PostOutcome, PostQueues};
+use slatemill_memory::{Pool, Reservation, Use};
 use slatemill_protocol::Settings;
 use slatemill_protocol::stream::Ending;
-use slatemill_state::KeyedState;
+use slatemill_state::{KeyedState, LedgerEntry};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
 pub use self::connection::run_connection;
 pub use self::control::{EpochControl, EpochStatus, LeaderSignal, Signal, SignalReceivers};
 pub use self::handshake::connect_peers;
+use self::idempotency::KeyClaims;
 pub use self::membership::{Membership, ShardRoutes};
 pub use self::network::{Listener, Network};
 use self::overflow::Overflow;
@@ -48,6 +51,14 @@ pub struct Caller {
     call: u64,
 }
 
+/// It waits at the member that has its key's shard.
+pub struct KeyedPost {
+    pub post: Post,
+    pub key: LedgerEntry,
+    pub caller: Caller,
+    pub room: Reservation,
+}
+
 /// One member's end of them.
 pub struct Exchange {
     pub members: Membership,
@@ -58,6 +69,9 @@ pub struct Exchange {
     pub producers: OnceLock<ProducerHost>,
     /// The posts that wait for a tick. Only the leader has any.
     pub posts: Arc<PostQueues>,
+    pub claims: Mutex<KeyClaims<Caller>>,
+    /// The keys that the next tick is to tell every member of. Only the leader has any.
+    pub admitted_keys: Mutex<Vec<LedgerEntry>>,
     /// The erasures that wait for a checkpoint. Only the leader has any.
     pub erasures: Mutex<Vec<(Erasure, Caller)>>,
     pub overflow: Overflow,
@@ -66,6 +80,7 @@ pub struct Exchange {
     start: UnboundedSender<EpochStart>,
     acks: UnboundedSender<CheckpointAck>,
     survivors: UnboundedSender<Option<Box<SurvivorReport>>>,
+    keyed_posts: (UnboundedSender<KeyedPost>, Pool),
     calls: Mutex<Calls>,
 }
 
@@ -74,6 +89,7 @@ pub struct ExchangeInboxes {
     pub start: UnboundedReceiver<EpochStart>,
     pub acks: UnboundedReceiver<CheckpointAck>,
     pub survivors: UnboundedReceiver<Option<Box<SurvivorReport>>>,
+    pub keyed_posts: UnboundedReceiver<KeyedPost>,
 }
 
 #[derive(Default)]
@@ -90,12 +106,19 @@ impl Exchange {
     ) -> (Arc<Self>, ExchangeInboxes) {
         let (peers, outgoing) = members.all().map(|_| unbounded_channel()).unzip();
         let (start, acks, survivors) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
-        let inboxes =
-            ExchangeInboxes { peers: outgoing, start: start.1, acks: acks.1, survivors: survivors.1 };
+        let (keyed, keyed_posts) = unbounded_channel();
+        let inboxes = ExchangeInboxes {
+            peers: outgoing,
+            start: start.1,
+            acks: acks.1,
+            survivors: survivors.1,
+            keyed_posts,
+        };
         let (start, acks, survivors) = (start.0, acks.0, survivors.0);
         let overflow =
             Overflow::new(&settings.scratch, &settings.memory, members.routes.groups_of(members.me).len());
-        let (state, inspector, producers, posts, erasures, sources, calls) = Default::default();
+        let (state, inspector, producers, posts, claims, admitted_keys, erasures, sources, calls) =
+            Default::default();
         let exchange = Self {
             members,
             control,
@@ -103,6 +126,8 @@ impl Exchange {
             inspector,
             producers,
             posts,
+            claims,
+            admitted_keys,
             erasures,
             overflow,
             sources,
@@ -110,6 +135,7 @@ impl Exchange {
             start,
             acks,
             survivors,
+            keyed_posts: (keyed, Pool::new(settings.memory.share(Use::QueuedPosts))),
             calls,
         };
         (Arc::new(exchange), inboxes)
@@ -156,18 +182,36 @@ impl Exchange {
                     );
                 });
             }
-            Frame::Call(call, Call::Post(_)) if self.control.has_ended() => {
-                self.send(from, Frame::RpcReply(call, RpcReply::Post(PostOutcome::Closed)));
-            }
             Frame::Call(call, Call::Post(post)) => {
-                // A queued post keeps its reply, which must not keep the queue in turn.
-                let exchange = Arc::downgrade(self);
-                self.posts.offer(post, move |outcome| {
-                    if let Some(exchange) = exchange.upgrade() {
-                        exchange.send(from, Frame::RpcReply(call, RpcReply::Post(outcome)));
-                    }
-                });
-                self.control.tell_leader(LeaderSignal::Wake);
+                let (caller, waits) = (Caller { member: from, call }, post.wait);
+                let admitted = move |exchange: &Arc<Self>, checkpoint| {
+                    exchange.reply(caller, RpcReply::Post(PostOutcome::Admitted(checkpoint)));
+                };
+                match self.queue_post(post, waits.then_some(admitted)) {
+                    PostOutcome::Queued if waits => {}
+                    outcome => self.reply(caller, RpcReply::Post(outcome)),
+                }
+            }
+            Frame::Call(call, Call::KeyedPost(post, key)) => {
+                let (caller, (inbox, pool)) = (Caller { member: from, call }, &self.keyed_posts);
+                // This member's own posts have their room already.
+                match pool.try_reserve(if from == self.members.me { 0 } else { post.text.len() }) {
+                    Some(room) => drop(inbox.send(KeyedPost { post, key, caller, room })),
+                    None => self.reply(caller, RpcReply::Post(PostOutcome::Busy)),
+                }
+            }
+            Frame::Call(call, Call::ClaimedPost { post, ticket, journal }) => {
+                let admitted = move |exchange: &Arc<Self>, checkpoint| {
+                    exchange.admitted_keys.lock().extend(journal);
+                    exchange.send(from, Frame::Admitted { ticket, checkpoint });
+                };
+                let outcome = self.queue_post(post, Some(admitted));
+                self.reply(Caller { member: from, call }, RpcReply::Post(outcome));
+            }
+            Frame::Admitted { ticket, checkpoint } => {
+                let waiting = self.claims.lock().admit(ticket);
+                let outcome = PostOutcome::Admitted(checkpoint);
+                waiting.into_iter().for_each(|caller| self.reply(caller, RpcReply::Post(outcome)));
             }
             Frame::Call(call, Call::Read(table, query, bytes)) => {
                 let exchange = self.clone();
@@ -216,6 +260,24 @@ impl Exchange {
                 }
             }
         }
+    }
+
+    fn queue_post(
+        self: &Arc<Self>,
+        post: Post,
+        admitted: Option<impl FnOnce(&Arc<Self>, u64) + Send + 'static>,
+    ) -> PostOutcome {
+        if self.control.has_ended() {
+            return PostOutcome::Closed;
+        }
+        // A queued post keeps this, which must not keep the queue in turn.
+        let exchange = Arc::downgrade(self);
+        let on_admission = admitted.map(|admitted| -> OnAdmission {
+            Box::new(move |checkpoint| exchange.upgrade().map_or((), |it| admitted(&it, checkpoint)))
+        });
+        let outcome = self.posts.offer(post, on_admission);
+        self.control.tell_leader(LeaderSignal::Wake);
+        outcome
     }
 
     /// Answers on a thread that may block. A failure ends the epoch.

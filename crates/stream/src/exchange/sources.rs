@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 use slatemill_connectors::{BlockText, HeldBlock, SplitServer};
@@ -25,6 +26,8 @@ pub struct SourceHost {
     servers: watch::Sender<Option<Arc<SourceServers>>>,
     /// The last id, and the blocks by theirs.
     blocks: Mutex<(u64, HashMap<u64, IndexedBlock>)>,
+    /// Each large post starts one turn later than the last, so that all members get their share.
+    pub posts_dealt: AtomicUsize,
 }
 
 impl SourceHost {

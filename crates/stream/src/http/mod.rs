@@ -57,8 +57,8 @@ pub fn routes(
         .route_layer(from_fn_with_state(access(&http.write_token_secret, Http::WRITE_TOKEN), access::guard));
     let memory = settings.memory.clone();
     let buffers = Buffers::new(memory.pool(Use::HttpBodies).clone(), &settings.scratch, buffer::DISK_BYTES);
-    let (snapshot, posts_dealt, small_posts) = Default::default();
-    let server = ServerState { plan, stores, view, snapshot, memory, buffers, posts_dealt, small_posts };
+    let (snapshot, small_posts) = Default::default();
+    let server = ServerState { plan, stores, view, snapshot, memory, buffers, small_posts };
     let unknown = "the routes are GET /v1/slates/<step>[/<key>], GET /v1/windows/<step>/<key>, GET /v1/items/<step>/<key>, \
                    DELETE /v1/slates/<step>/<key> and POST /v1/sources/<name>";
     (reads.merge(writes).route("/healthz", get("ok\n")))

@@ -10,11 +10,13 @@ use axum::response::Response;
 use serde::Deserialize;
 use slatemill_connectors::{Post, PostOutcome};
 use slatemill_protocol::stream::{CheckpointId, Epoch};
+use slatemill_state::LedgerEntry;
 
 use super::error::{HttpError, busy, in_doubt, json_response};
-use super::hand_over::hand_over;
+use super::hand_over::{PostKey, hand_over};
 use super::lines::receive_lines;
 use super::server::ServerState;
+use super::small_posts::Answer;
 use crate::exchange::EpochStatus;
 use crate::plan::EventParser;
 
@@ -45,8 +47,18 @@ pub async fn post_lines(
     let check = || count_events(&server.plan.sources[source].parser, &text);
     let events = if text.len() > 256 << 10 { tokio::task::block_in_place(check) } else { check() }?;
 
-    let (exchange, answer) = hand_over(&server, Post::new(source, key, wait, text), room).await?;
-    match answer {
+    let (post, ledger) = (Post::new(source, wait, text), server.plan.ledger(source));
+    let entry = key.map(|key| LedgerEntry { ledger, key, value: Some(post.digest()) });
+    let mut key = entry.map(|entry| PostKey { entry, is_in_doubt: false });
+    let answer = hand_over(&server, post, key.as_mut(), room).await;
+    let is_in_doubt =
+        key.is_some_and(|key| key.is_in_doubt) && !matches!(answer, Ok((_, PostOutcome::Conflict)));
+    respond(&server, answer, events).await.map_err(|error| if is_in_doubt { in_doubt() } else { error })
+}
+
+async fn respond(server: &ServerState, answer: Answer, events: u64) -> Result<Response, HttpError> {
+    let (exchange, outcome) = answer?;
+    match outcome {
         PostOutcome::Queued => Ok(json_response(StatusCode::ACCEPTED, format!(r#"{{"events":{events}}}"#))),
         PostOutcome::Admitted(number) => {
             let (mut status, epoch) = (exchange.control.status.subscribe(), exchange.members.epoch);

@@ -1,7 +1,6 @@
 //! What the routes share.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use axum::http::StatusCode;
 use slatemill_crds::stream::Delivery;
@@ -35,8 +34,6 @@ pub struct ServerState {
     pub snapshot: Mutex<Option<Arc<CheckpointReader>>>,
     pub memory: Budget,
     pub buffers: Buffers,
-    /// Each large post starts one turn later than the last, so that all members get their share.
-    pub posts_dealt: AtomicUsize,
     pub small_posts: SmallPosts,
 }
 

@@ -60,7 +60,7 @@ mod tests {
     fn posts_of_one_kind_are_joined_in_order_and_one_task_at_a_time_takes_them() {
         let (posts, pool) = (SmallPosts::default(), Pool::new(9));
         let push = |wait, text: &'static str| {
-            let post = Post::new(0, None, wait, text.into());
+            let post = Post::new(0, wait, text.into());
             posts.push(post, pool.try_reserve(1).unwrap(), oneshot::channel().0)
         };
         let take = || posts.take((0, true)).map(|(post, _, clients)| (post.text, clients.len()));

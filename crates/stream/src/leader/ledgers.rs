@@ -1,13 +1,11 @@
-//! The sources' tables. They are in shard 0, and so on the leader.
+//! The tables of the sources' readers. They are in shard 0, and so on the leader.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use slatemill_connectors::Ledger;
-use slatemill_state::{
-    KeyedState, LedgerEntry, PageRequest, ShardGroup, hash_in_first_shard, write_ledger_entry,
-};
+use slatemill_state::{KeyedState, LedgerEntry, PageRequest, ShardGroup, hash_in_first_shard};
 use slatemill_store::{ErrorKind, Result};
 
 const MOST_UNWRITTEN: usize = 4096;
@@ -46,7 +44,7 @@ impl Ledgers {
         let mut unwritten = self.unwritten.lock();
         std::mem::take(&mut *unwritten).into_iter().try_for_each(|((ledger, key), value)| {
             let entry = LedgerEntry { ledger, key, value };
-            write_ledger_entry(&mut *self.group()?, &entry, self.state.running())?;
+            entry.write(&mut *self.group()?, hash_in_first_shard, self.state.running())?;
             self.journal.lock().push(entry);
             Ok(())
         })

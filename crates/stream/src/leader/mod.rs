@@ -10,6 +10,7 @@ mod dead_letters;
 mod deletion;
 mod event_time;
 mod history;
+mod idempotency_keys;
 mod initial_slates;
 mod ledgers;
 mod pending;
@@ -36,6 +37,7 @@ pub use self::committer::Committer;
 pub use self::dead_letters::ReplayQueue;
 pub use self::deletion::clean_up;
 use self::event_time::EventTimeDriver;
+pub use self::idempotency_keys::store_keys;
 pub use self::pending::PendingCheckpoint;
 pub use self::rolls::RollSchedule;
 use self::sources::{OVERHEAD_BYTES, SourceSet};
@@ -390,7 +392,8 @@ impl Leader {
         if is_salvaged || ledgers.is_full() {
             ledgers.flush()?;
         }
-        let entries = std::mem::take(&mut *ledgers.journal.lock());
+        let mut entries = std::mem::take(&mut *ledgers.journal.lock());
+        entries.append(&mut self.exchange.admitted_keys.lock());
         if is_salvaged {
             let (progress, unfinished) = (self.progress(), self.sources.unfinished_lines());
             tick.sources = Some(Box::new(SourceUpdate { progress, entries, unfinished }));

@@ -16,6 +16,7 @@ use slatemill_store::{Object, Stores};
 use super::committer::Committer;
 use super::compatibility::check_compatible;
 use super::history::{rewind, update_savepoints};
+use super::idempotency_keys::{shard_keys, unsharded_tables};
 use super::initial_slates::InitialSlates;
 use super::restored_sinks::{refuse_later_results, refuse_shared_sinks};
 use super::rolls::{rolls_into, target_of};
@@ -70,7 +71,9 @@ async fn apply_spec(
         committer.last.steps =
             count_timers(&committer.stores, &committer.state, &committer.last.layout).await?;
     }
+    committer.last.has_sharded_keys = unsharded_tables(&committer.last).is_empty();
     let mut next = committer.last.clone();
+    shard_keys(committer, scratch, &mut next).await?;
     if let Some(name) = restore_from.filter(|_| next.provenance == Provenance::Unknown) {
         let message = format!(
             "state.restoreFrom: {name} is not restored now, because {} already holds state, and the release that \

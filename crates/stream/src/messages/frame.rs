@@ -12,7 +12,7 @@ use slatemill_connectors::{BlockText, HeldBlock, Post, PostOutcome};
 use slatemill_formats::LearnedColumns;
 use slatemill_protocol::Failure;
 use slatemill_protocol::stream::CheckpointId;
-use slatemill_state::{CodePin, JobClock, Layout, SlatePage, SlateQuery};
+use slatemill_state::{CodePin, JobClock, Layout, LedgerEntry, SlatePage, SlateQuery};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::at_most_once::SurvivorReport;
@@ -43,7 +43,12 @@ pub enum Frame {
         id: CheckpointId,
         is_whole: bool,
     },
-    /// The leader has no more use for the block with this id.
+    /// The post with this ticket counts if that checkpoint commits in this epoch.
+    Admitted {
+        ticket: u64,
+        checkpoint: u64,
+    },
+    /// There is no more use for the block with this id.
     DropBlock(u64),
     /// The answer has the same number.
     Call(u64, Call),
@@ -71,6 +76,14 @@ pub enum Call {
     /// Reads more than the slate of one key of the stateful step with this index.
     Inspect(usize, String, KeyQuery),
     Post(Post),
+    /// A post with an idempotency key, for the member that has the key's shard.
+    KeyedPost(Post, LedgerEntry),
+    /// From that member to the leader, which answers at once. `journal` has the keys, if every member is to know of them.
+    ClaimedPost {
+        post: Post,
+        ticket: u64,
+        journal: Vec<LedgerEntry>,
+    },
     Erase(Erasure),
     /// A request for the `SplitServer` of the source with this index.
     ReadSplit(usize, serde_json::Value),
@@ -120,7 +133,9 @@ impl Frame {
             | Self::Call(_, Call::Overflow(_, _, batches)) => {
                 batches.iter_mut().map(|batch| &mut batch.events).collect()
             }
-            Self::Call(_, Call::Post(post)) => vec![&mut post.text],
+            Self::Call(_, Call::Post(post) | Call::KeyedPost(post, _) | Call::ClaimedPost { post, .. }) => {
+                vec![&mut post.text]
+            }
             Self::Call(_, Call::HoldBlock(_, text)) | Self::RpcReply(_, RpcReply::Block(text)) => {
                 vec![&mut text.lines, &mut text.undecoded]
             }

@@ -197,6 +197,12 @@ impl Plan {
         self.stateful.len() + source
     }
 
+    /// Whether the table with this index is a ledger of idempotency keys.
+    pub fn has_keys(&self, table: usize) -> bool {
+        let source = table.checked_sub(self.ledger(0)).and_then(|source| self.sources.get(source));
+        source.is_some_and(|source| source.kind.is_pushed)
+    }
+
     /// What the watermark knows lines of this source and origin by.
     pub fn input_name(&self, source: usize, origin: &str) -> String {
         let name = &self.spec.sources[source].name;

@@ -69,7 +69,8 @@ impl RuntimeContext {
         poison: Option<Vec<Fingerprint>>,
     ) -> Result<Self> {
         let config = state_config(&plan, &exchange.members, settings, &stores);
-        let state = Arc::new(KeyedState::open(config, &start.layout, start.clock.running).await?);
+        let have_keys = plan.sources.iter().any(|source| source.kind.is_pushed);
+        let state = Arc::new(KeyedState::open(config, &start.layout, start.clock.running, have_keys).await?);
         exchange.state.get_or_init(|| state.clone());
         let (inspected, planned) = (state.clone(), plan.clone());
         exchange.inspector.get_or_init(|| {

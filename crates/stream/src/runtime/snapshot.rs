@@ -15,6 +15,7 @@ use slatemill_state::{
 use tokio::task::spawn_blocking;
 
 use super::context::RuntimeContext;
+use super::keyed_posts::write_admitted_keys;
 use super::reorder::ReorderBuffer;
 use super::sink_output::{SinkFile, SpoolStore};
 use super::upkeep::Upkeep;
@@ -66,7 +67,10 @@ impl LocalSnapshot {
             Ok((group.freeze(), changes))
         });
         let (mut frozen, changes): (Vec<_>, Vec<_>) = frozen.collect::<Result<_>>()?;
-        frozen.extend(state.ledgers.iter().map(|ledgers| ledgers.lock().freeze()));
+        if let Some(mut ledgers) = state.ledgers.as_ref().map(|ledgers| ledgers.lock()) {
+            write_admitted_keys(&context.exchange, &mut ledgers, now)?;
+            frozen.push(ledgers.freeze());
+        }
         for (step, change) in changes.into_iter().flat_map(|changes| plan.stateful.iter().zip(changes)) {
             metrics.state_of(&step.name).merge(change);
         }

@@ -50,11 +50,14 @@ impl SourceEnvironment<'_> {
     }
 }
 
-/// Absent if the leader is to read the source alone.
-pub fn source_peers(plan: &Plan, exchange: &Arc<Exchange>, source: usize) -> Option<Arc<dyn Peers>> {
+/// False if the leader is to read the source alone.
+pub fn is_shared(plan: &Plan, exchange: &Exchange, source: usize) -> bool {
     let limit = plan.spec.sources[source].max_rate.map(RateLimit::new);
-    let is_shared = exchange.members.all().len() > 1 && limit.is_none_or(|limit| limit.is_high());
-    is_shared.then(|| Arc::new(SourcePeers::new(exchange, source)) as _)
+    exchange.members.all().len() > 1 && limit.is_none_or(|limit| limit.is_high())
+}
+
+pub fn source_peers(plan: &Plan, exchange: &Arc<Exchange>, source: usize) -> Option<Arc<dyn Peers>> {
+    is_shared(plan, exchange, source).then(|| Arc::new(SourcePeers::new(exchange, source)) as _)
 }
 
 fn time_order(plan: &Arc<Plan>, source: usize, watermark: Option<i64>) -> Option<TimeOrder> {
