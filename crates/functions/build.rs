@@ -9,10 +9,6 @@ const SOURCE: &str = "../extension/src";
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={SOURCE}");
     let library = format!("{}/slatemill_extension.so", env::var("OUT_DIR")?);
-    if env::var("CARGO_CFG_TARGET_OS")? != "linux" {
-        // Python refuses an empty file, and uses its own loops.
-        return Ok(std::fs::write(library, [])?);
-    }
     let mut rustc = Command::new(env::var("RUSTC")?);
     rustc.args([&format!("{SOURCE}/lib.rs"), "--target", &env::var("TARGET")?, "-o", &library]);
     rustc.args([
@@ -23,5 +19,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     ]);
     rustc.args(["-O", "-Clto", "-Cpanic=abort", "-Cstrip=symbols", "-Clink-arg=-nostartfiles"]);
     rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
-    if rustc.status()?.success() { Ok(()) } else { Err(format!("cannot compile {SOURCE}").into()) }
+    if env::var("CARGO_CFG_TARGET_OS")? != "linux" || !rustc.status()?.success() {
+        println!("cargo::warning=the extension module is not built, so Python functions will be slower");
+        // Python refuses an empty file.
+        std::fs::write(library, [])?;
+    }
+    Ok(())
 }

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from slatemill_context import CALLING, BaseContext
 from slatemill_host import ARROW, FILE, LINES, OUTPUT, WORKING_FOLDER, JobError
-from slatemill_pairs import append_pair
+from slatemill_pairs import IS_FREE_THREADED, LockedLines, append_pair
 from slatemill_values import JSON_TYPES, brief, is_arrow, is_dataclass, plain, snapshot, to_json
 
 PENDING_BYTES = 64 << 10
@@ -46,7 +46,7 @@ class Context(BaseContext):
         # Whether rows are wanted as typed columns, in the step's own result and in each output.
         self._is_typed: dict[str | None, bool] = dict(task.get("outputs", [(None, False)]))
         # The lines of the step's own result; and all else, each with its output.
-        self._lines = bytearray()
+        self._lines = LockedLines(self._lock) if IS_FREE_THREADED else bytearray()
         self._others: list[tuple[str | None, Any]] = []
         self._files: list[tuple[str, str, IO[bytes]]] = []
         self._counted = {}

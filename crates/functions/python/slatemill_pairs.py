@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
@@ -38,6 +39,20 @@ def append_pairs(
     return returned[0]
 
 
-with suppress(ImportError):
-    native = import_module("slatemill_extension")
-    globals().update(append_pair=native.append_pair, append_pairs=native.append_pairs)
+class LockedLines(bytearray):
+    """In a free-threaded build, adding to a `bytearray` is not atomic."""
+
+    def __init__(self, lock: Any) -> None:
+        self.lock = lock
+
+    def __iadd__(self, more: Any) -> LockedLines:  # type: ignore[misc]
+        with self.lock:
+            return super().__iadd__(more)
+
+
+# Such a build would also load the module, though its objects have another layout.
+IS_FREE_THREADED = "t" in getattr(sys, "abiflags", "")
+if not IS_FREE_THREADED:
+    with suppress(ImportError):
+        native = import_module("slatemill_extension")
+        globals().update(append_pair=native.append_pair, append_pairs=native.append_pairs)

@@ -51,10 +51,13 @@ def test_the_extension_module_loads_and_writes_every_pair_in_order(site):
     assert give_pairs(site) == len(WAYS)
 
 
-def test_so_does_python_alone_where_the_module_cannot_be_loaded(local):
-    local.files.write(
-        "site/sitecustomize.py", "import sys; sys.modules['slatemill_extension'] = None"
-    )
+@pytest.mark.parametrize(
+    "pretence",
+    ["sys.modules['slatemill_extension'] = None", "sys.abiflags = 't'"],
+    ids=["cannot load it", "says that it is free-threaded"],
+)
+def test_so_does_a_python_without_the_module(local, pretence):
+    local.files.write("site/sitecustomize.py", f"import sys; {pretence}")
     assert give_pairs(local, env=[{"name": "PYTHONPATH", "value": str(local.root / "site")}]) == 0
 
 
