@@ -81,7 +81,7 @@ impl Post {
         Ok(Self { text: Bytes::new(), blocks, ..self })
     }
 
-    fn queued_bytes(&self) -> usize {
+    pub fn queued_bytes(&self) -> usize {
         POST_BYTES + self.text.len() + self.blocks.iter().map(|(block, _)| block.bytes).sum::<usize>()
     }
 }

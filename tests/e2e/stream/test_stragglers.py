@@ -139,6 +139,40 @@ def test_a_slow_map_holds_up_nothing_that_cannot_tell_the_order_of_its_events(lo
     assert_same(dict(found), dict.fromkeys(KEYS, 2) | {"slow": 1})
 
 
+@pytest.mark.parametrize("updaters", [1, 2])
+def test_other_workers_map_past_a_slow_map_and_its_events_still_come_first(local, updaters):
+    app = dedent(APP) + dedent("""
+        def spread(event, ctx):
+            if event.value["n"] == "slow":
+                probe.mark("mapping")
+                probe.wait_for("go")
+            probe.mark(f"mapped-{event.value['n']}")
+            for key in ctx.args["keys"].split():
+                ctx.emit(key, event.value)
+    """)
+    note = {"python": "app:note", "args": {"slow_at": "none"}}
+    steps = [
+        step("spread", "posts", map={"python": "app:spread", "args": {"keys": " ".join(KEYS)}})
+    ]
+    steps += [step("notes", "spread", update=note), step("whole", "notes", update=note)][:updaters]
+    spec = stream(app=app, sources=[POSTS | {"key": "k"}], steps=steps, workers=3)
+    wait_until_ready(job := local.start(local.with_probe(spec)), 3)
+    client, sent = Client(job), ["first", "slow", *range(5)]
+    client.post({"k": "", "n": "first"})
+    for n in sent[1:]:
+        assert client.try_post([{"k": "", "n": n}], query="?wait=false") == 202
+        mark = "mapping" if n == "slow" else f"mapped-{n}"
+        job.until(lambda mark=mark: local.marks(mark), f"{n} had reached the map")
+
+    local.mark("go")
+    wait_for_events(job, len(sent))
+    end(local, job)
+    seen = {key: slate["seen"] for key, slate in checkpointed(local, "notes").items()}
+    assert_same(seen, dict.fromkeys(KEYS, sent))
+    if updaters == 2:
+        assert checkpointed(local, "whole")["all"]["seen"] == [n for n in sent for _ in KEYS]
+
+
 @pytest.mark.parametrize("is_second", [False, True], ids=["one updater", "after another"])
 def test_a_timer_that_falls_due_during_a_slow_call_fires_before_its_keys_later_events(
     local, is_second

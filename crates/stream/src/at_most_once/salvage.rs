@@ -58,7 +58,7 @@ pub async fn salvage(
         ack.metrics.counters.remove(EVENTS);
         acks.push(ack);
     }
-    // Even a survivor may lack a key, if the leader was lost between telling the others and telling it.
+    // No survivor has stored a key since its last barrier.
     let entries = point.entries.iter().flatten();
     let keys = store_keys(committer, (plan, &config.scratch), entries, point.clock.running).await?;
     let mut layout = last.layout.within(&lost);

@@ -16,7 +16,7 @@ use crate::messages::{Barrier, Frame, LEADER, Report};
 use crate::progress::{TickAction, Ticker};
 use crate::runtime::{Engine, RuntimeContext};
 
-/// How long a member that has mapped waits for the rest of an unordered round, before it says that it is waiting.
+/// How long a member that has mapped waits for the rest of the round, before it says that it is waiting.
 const REPORT_DELAY: Duration = Duration::from_millis(100);
 
 pub struct EpochDriver {
@@ -31,7 +31,9 @@ impl EpochDriver {
         let RuntimeContext { plan, exchange, rounds, .. } = &engine.context;
         let recovery =
             (plan.spec.delivery == Delivery::AtMostOnce).then(|| RecoveryTracker::new(plan.stateful.len()));
-        let ticker = Ticker::new(exchange.members.all().len(), rounds.clone());
+        // Whether a line is late depends on the times that maps have set before it.
+        let maps_ahead = plan.spec.event_time.is_none();
+        let ticker = Ticker::new(exchange.members.all().len(), rounds.clone(), maps_ahead);
         Self { ticker, engine, recovery }
     }
 
@@ -79,7 +81,7 @@ impl EpochDriver {
                 }
                 Some(TickAction::Barrier(barrier)) => {
                     self.checkpoint(barrier)?;
-                    self.report(Report { is_first: true, is_last: true, stats: None });
+                    self.report(Report { is_first: true, is_last: true, ..Report::default() });
                 }
                 None if self.wait(signals) => {}
                 None => break,

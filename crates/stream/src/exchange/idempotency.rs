@@ -49,11 +49,15 @@ impl<C> KeyClaims<C> {
         clients
     }
 
-    /// The caller must hold the ledgers' lock until it has written them.
-    pub fn take_admitted(&mut self) -> Vec<LedgerEntry> {
-        let keys = std::mem::take(&mut self.admitted);
+    /// Those that the ledger has yet to get, oldest first.
+    pub fn admitted(&self) -> &[LedgerEntry] {
+        &self.admitted
+    }
+
+    /// The ledger has so many of them now.
+    pub fn mark_written(&mut self, count: usize) {
+        let keys = Vec::from_iter(self.admitted.drain(..count));
         self.forget(&keys);
-        keys
     }
 
     fn forget(&mut self, keys: &[LedgerEntry]) {
@@ -73,7 +77,8 @@ mod tests {
         let known = |claims: &KeyClaims<_>| ["a", "b", "c"].map(|name| claims.digest(&key(name)).is_some());
         assert_eq!((claims.admit(a), claims.withdraw(b)), (vec!["a"], vec!["b"]));
         assert_eq!(known(&claims), [true, false, true]);
-        assert_eq!(Vec::from_iter(claims.take_admitted().into_iter().map(|it| it.key)), ["a"]);
+        assert_eq!(Vec::from_iter(claims.admitted().iter().map(|it| &it.key)), ["a"]);
+        claims.mark_written(1);
         assert_eq!(known(&claims), [false, false, true]);
     }
 }

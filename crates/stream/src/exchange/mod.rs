@@ -194,8 +194,8 @@ impl Exchange {
             }
             Frame::Call(call, Call::KeyedPost(post, key)) => {
                 let (caller, (inbox, pool)) = (Caller { member: from, call }, &self.keyed_posts);
-                // This member's own posts have their room already.
-                match pool.try_reserve(if from == self.members.me { 0 } else { post.text.len() }) {
+                // One that is larger than the pool need not find it empty.
+                match pool.try_reserve(post.queued_bytes().min(pool.capacity() / 2)) {
                     Some(room) => drop(inbox.send(KeyedPost { post, key, caller, room })),
                     None => self.reply(caller, RpcReply::Post(PostOutcome::Busy)),
                 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use slatemill_connectors::{Post, PostOutcome};
 use slatemill_memory::Reservation;
-use slatemill_protocol::stream::Epoch;
+use slatemill_protocol::stream::{CheckpointId, Epoch};
 use slatemill_state::{LedgerEntry, hash};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
@@ -24,7 +24,7 @@ const EPOCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct PostKey {
     pub entry: LedgerEntry,
-    /// Whether an epoch has ended with no word of the post. It is offered again, but may count whatever the next one does.
+    /// Whether an epoch has committed a checkpoint and ended, with no word of the post. It is offered again, but may count whatever the next one does.
     pub is_in_doubt: bool,
 }
 
@@ -76,6 +76,7 @@ async fn offer_until_taken(
         let exchange = exchange.ok_or_else(|| server.unavailable("the job is not running on this worker"))?;
         tried = exchange.members.epoch;
         if !exchange.control.has_ended() {
+            let published = exchange.control.status.borrow().published;
             let entry = key.as_ref().map(|key| key.entry.clone());
             let member =
                 entry.as_ref().map_or(LEADER, |it| exchange.members.routes.member(hash(it.key.as_bytes())));
@@ -86,7 +87,10 @@ async fn offer_until_taken(
             match send_post((&server.plan, &exchange), post.clone(), (member, call), room.clone()).await {
                 RpcReply::Post(PostOutcome::Closed) => {}
                 RpcReply::NoReply if server.rolls_back() => {
-                    key.iter_mut().for_each(|key| key.is_in_doubt = true)
+                    let is_new = |last: CheckpointId| last.epoch >= tried && Some(last) != published;
+                    let last = exchange.control.status.borrow().final_checkpoint;
+                    let may_count = last.is_none_or(|last| last.is_some_and(is_new));
+                    key.iter_mut().for_each(|key| key.is_in_doubt |= may_count);
                 }
                 RpcReply::Post(outcome) => return Ok((exchange, outcome)),
                 RpcReply::NoReply => return Err(in_doubt()),

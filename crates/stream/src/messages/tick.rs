@@ -135,6 +135,8 @@ pub struct Report {
     /// Whether it is the member's first of that tick, and whether its last. A barrier has one that is both.
     pub is_first: bool,
     pub is_last: bool,
+    /// If not 0, it is neither: the member has mapped so many ticks, and waits for another's part of their first rounds.
+    pub unapplied: u64,
     /// Present if it has done any work since its last.
     pub stats: Option<RoundStats>,
 }

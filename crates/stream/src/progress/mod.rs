@@ -10,8 +10,9 @@
 //! for it, in order. The others apply those ticks' first rounds, but not to steps that later rounds can reach. The rest needs
 //! every member, and is then applied one tick after another. So each step gets what it would have got anyway.
 //!
-//! Where no step can tell the order of its events, a member that has mapped reports without waiting long for the others. So the leader sees a slow map too,
-//! and the others apply what they have of its round.
+//! A member that has mapped, and has to wait long for another's part, tells the leader so. Thus the leader sees a slow map too,
+//! and the others map some more ticks. They apply them in order once that part has come, or at once where no step can tell
+//! the order of its events.
 
 mod assign;
 mod open_ticks;

@@ -6,7 +6,7 @@ use slatemill_formats::LearnedColumns;
 
 use crate::messages::Report;
 
-/// A member is a straggler once it has been at one round for this long after another has applied that.
+/// A member is a straggler once it has been at one round for this long after another is done with that.
 const STRAGGLER_TIME: Duration = Duration::from_millis(500);
 /// Each takes room in a straggler's inbox, however few events it has.
 const MOST_OPEN: u64 = 10_000;
@@ -25,6 +25,8 @@ struct MemberProgress {
     firsts: u64,
     others: u64,
     ended: u64,
+    /// How many of them it is known to have mapped.
+    mapped: u64,
     /// Since when it has been short of a report that another has made.
     late_since: Option<Duration>,
     /// The `sent` and `columns` of those ticks together, and the rest as of its last report.
@@ -32,6 +34,20 @@ struct MemberProgress {
     columns: Vec<(usize, LearnedColumns)>,
     dirty: u64,
     pending: Vec<Option<i64>>,
+}
+
+/// Those counts of a [`MemberProgress`].
+#[derive(Clone, Copy)]
+struct Position {
+    mapped: u64,
+    firsts: u64,
+    others: u64,
+}
+
+impl MemberProgress {
+    fn is_short_of(&self, Position { mapped, firsts, others }: Position) -> bool {
+        self.mapped < mapped || self.firsts < firsts || self.others < others
+    }
 }
 
 /// How far the others may get ahead of a straggler, which has all of that to do before the next checkpoint.
@@ -80,23 +96,24 @@ impl OpenTicks {
 
     /// Whether no other member has made the first report that this one is to make next.
     pub fn is_furthest(&self, member: usize) -> bool {
-        self.members.get(member).map(|own| own.firsts) == Some(self.furthest().0)
+        self.members.get(member).map(|own| own.firsts) == Some(self.furthest().firsts)
     }
 
     /// Takes a member's report. Gives the ticks if they are over now.
     pub fn note(&mut self, member: usize, report: Report, now: Duration) -> Option<EndedTick> {
         let own = self.members.get_mut(member)?;
         own.firsts += u64::from(report.is_first);
-        own.others += u64::from(report.is_last || !report.is_first);
+        own.others += u64::from(report.is_last || !(report.is_first || report.unapplied > 0));
+        own.mapped = own.mapped.max(own.firsts + report.unapplied);
         (own.ended, own.late_since) = (own.ended + u64::from(report.is_last), None);
         if let Some(stats) = report.stats {
-            own.sent = if report.is_first { own.sent + stats.sent } else { own.sent.max(stats.sent) };
+            let has_mapped = report.is_first || report.unapplied > 0;
+            own.sent = if has_mapped { own.sent + stats.sent } else { own.sent.max(stats.sent) };
             (own.dirty, own.pending) = (stats.dirty, stats.pending);
             own.columns.extend(stats.columns);
         }
-        let (firsts, others) = self.furthest();
-        for late in self.members.iter_mut().filter(|member| member.firsts < firsts || member.others < others)
-        {
+        let furthest = self.furthest();
+        for late in self.members.iter_mut().filter(|member| member.is_short_of(furthest)) {
             late.late_since.get_or_insert(now);
         }
         if self.members.iter().any(|member| member.ended < self.open) {
@@ -105,7 +122,7 @@ impl OpenTicks {
         let (sent, dirty) = (self.sent(), self.members.iter().map(|member| member.dirty).max()?);
         let mut columns = Vec::new();
         for member in &mut self.members {
-            (member.firsts, member.others, member.ended, member.sent) = Default::default();
+            (member.mapped, member.firsts, member.others, member.ended, member.sent) = Default::default();
             columns.append(&mut member.columns);
         }
         self.open = 0;
@@ -116,9 +133,8 @@ impl OpenTicks {
         if self.open == 0 {
             return Turn::BetweenTicks;
         }
-        let others = self.furthest().1;
-        let is_behind = |member: &MemberProgress| member.firsts < self.open || member.others < others;
-        let behind = Vec::from_iter((0..self.members.len()).filter(|at| is_behind(&self.members[*at])));
+        let due = Position { mapped: self.open, ..self.furthest() };
+        let behind = Vec::from_iter((0..self.members.len()).filter(|at| self.members[*at].is_short_of(due)));
         // Once the call that began it is over the lead must shrink, or slow calls in a row would put off every checkpoint.
         let has_room = self.members.iter().any(|member| member.ended == 0)
             && self.ticks.is_some_and(|(_, bytes)| bytes < lead.bytes)
@@ -140,11 +156,10 @@ impl OpenTicks {
         (0..steps).map(earliest).collect()
     }
 
-    /// The most `firsts`, and the most `others`.
-    fn furthest(&self) -> (u64, u64) {
-        self.members
-            .iter()
-            .fold((0, 0), |most, member| (member.firsts.max(most.0), member.others.max(most.1)))
+    fn furthest(&self) -> Position {
+        let most =
+            |count: fn(&MemberProgress) -> u64| self.members.iter().map(count).max().unwrap_or_default();
+        Position { mapped: most(|it| it.mapped), firsts: most(|it| it.firsts), others: most(|it| it.others) }
     }
 
     fn sent(&self) -> u64 {

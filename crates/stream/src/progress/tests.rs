@@ -29,15 +29,16 @@ fn pacer(threads: usize) -> Pacer {
 /// passes so fast that any member may count as a straggler.
 #[test]
 fn a_barrier_never_finds_an_event_in_flight_and_ticks_keep_their_order_however_messages_interleave() {
-    let (mut ticks_ahead, mut overtaken) = (0, [0; 3]);
-    for seed in 0..400 {
+    let (mut ticks_ahead, mut mapped_ahead, mut overtaken) = (0, 0, [0; 3]);
+    for seed in 0..800 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (members, kind) = (
             random.usize(1..5),
             [Rounds::Unordered, Rounds::One, Rounds::Several(Vec::new())][seed as usize % 3].clone(),
         );
         let most_hops = if let Rounds::Several(_) = kind { 5 } else { 0 };
-        let mut tickers = Vec::from_iter((0..members).map(|_| Ticker::new(members, kind.clone())));
+        let mut tickers =
+            Vec::from_iter((0..members).map(|_| Ticker::new(members, kind.clone(), seed % 2 == 0)));
         let (mut open, mut links) = (OpenTicks::new(members), vec![VecDeque::new(); members * members]);
         // Each member's last first round and last later round, and the tokens that are not applied yet.
         let (mut last, mut in_flight) = (vec![[None; 2]; members], 0);
@@ -90,11 +91,12 @@ fn a_barrier_never_finds_an_event_in_flight_and_ticks_keep_their_order_however_m
                     (id.next(), hops.iter().filter_map(|left| left.checked_sub(1)).collect())
                 }
                 Some(TickAction::Report(report)) => {
+                    mapped_ahead += usize::from(report.unapplied > 1);
                     open.note(me, report, now);
                     continue;
                 }
                 Some(TickAction::Barrier(_)) => {
-                    open.note(me, Report { is_first: true, is_last: true, stats: None }, now);
+                    open.note(me, Report { is_first: true, is_last: true, ..Report::default() }, now);
                     continue;
                 }
                 None if tickers[me].owes_report() && random.bool() => {
@@ -116,6 +118,7 @@ fn a_barrier_never_finds_an_event_in_flight_and_ticks_keep_their_order_however_m
         assert_eq!(barriers, 4, "seed {seed}");
     }
     assert!(ticks_ahead > 100 && overtaken[0] > 20 && overtaken[2] > 20, "{ticks_ahead}, {overtaken:?}");
+    assert!(mapped_ahead > 100, "{mapped_ahead}");
 }
 
 /// Some of the members that are not `behind` have lines in it.
@@ -135,7 +138,7 @@ fn tick_for(members: usize, behind: Vec<usize>, random: &mut fastrand::Rng) -> T
 fn the_leader_runs_ahead_of_a_straggler_only_so_far_and_then_lets_it_catch_up() {
     let (mut open, stats) =
         (OpenTicks::new(2), RoundStats { pending: vec![Some(7)], ..RoundStats::default() });
-    let done = || Report { is_first: true, is_last: true, stats: Some(stats.clone()) };
+    let done = || Report { is_first: true, is_last: true, unapplied: 0, stats: Some(stats.clone()) };
     open.open_tick(400, ms(0));
     assert_eq!(open.turn(FAR, ms(9000)), Turn::Wait(Duration::MAX));
     open.note(1, done(), ms(9000));

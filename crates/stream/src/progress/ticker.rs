@@ -9,19 +9,21 @@ use crate::plan::Rounds;
 pub struct Ticker {
     members: usize,
     kind: Rounds,
+    /// Whether a tick may be mapped before the first round of the one before is applied.
+    maps_ahead: bool,
     /// The leader's ticks and barriers.
     orders: VecDeque<Message>,
     /// The parts of each round that have come and are not applied yet, by their senders.
     parts: BTreeMap<RoundId, BTreeMap<usize, Round>>,
     /// How many ticks have begun here.
     begun: u64,
-    /// The tick whose first round is awaited before another may begin.
-    first: Option<OpenTick>,
+    /// The ticks whose first rounds are awaited, oldest first.
+    unapplied: VecDeque<OpenTick>,
     /// The other ticks that have not ended, oldest first.
     open: VecDeque<OpenTick>,
     /// What to report once the action in hand is done.
     report: Option<Report>,
-    /// Whether the first report of an unordered tick is put off. It mostly goes with the last, which saves a message.
+    /// Whether the leader has yet to hear that the newest tick is mapped. A later report mostly shows it, which saves a message.
     owes_report: bool,
 }
 
@@ -71,9 +73,9 @@ impl Steps {
 }
 
 impl Ticker {
-    pub fn new(members: usize, kind: Rounds) -> Self {
-        let (orders, parts, begun, first, open, report, owes_report) = Default::default();
-        Self { members, kind, orders, parts, begun, first, open, report, owes_report }
+    pub fn new(members: usize, kind: Rounds, maps_ahead: bool) -> Self {
+        let (orders, parts, begun, unapplied, open, report, owes_report) = Default::default();
+        Self { members, kind, maps_ahead, orders, parts, begun, unapplied, open, report, owes_report }
     }
 
     pub fn receive(&mut self, from: usize, message: Message) {
@@ -98,7 +100,8 @@ impl Ticker {
 
     /// Makes the report that is owed the next action.
     pub fn hasten_report(&mut self) {
-        (self.report, self.owes_report) = (Some(Report { is_first: true, ..Report::default() }), false);
+        let (is_first, unapplied) = (self.kind == Rounds::Unordered, self.unapplied.len() as u64);
+        (self.report, self.owes_report) = (Some(Report { is_first, unapplied, ..Report::default() }), false);
     }
 
     /// The ticks that the leader has opened, and that have not begun here.
@@ -113,7 +116,7 @@ impl Ticker {
             self.hasten_report();
             return self.next();
         }
-        let tick = match self.orders.pop_front_if(|_| self.first.is_none())? {
+        let tick = match self.orders.pop_front_if(|_| self.maps_ahead || self.unapplied.is_empty())? {
             Message::Tick(tick) => tick,
             Message::Barrier(barrier) => return Some(TickAction::Barrier(barrier)),
             Message::Round(_) => return None,
@@ -125,23 +128,23 @@ impl Ticker {
             steps: if is_ahead { Steps::Leading } else { Steps::All },
         };
         self.begun += 1;
-        if self.kind == Rounds::Unordered {
-            self.open.push_back(open);
-            self.owes_report = true;
-            if !tick.behind.is_empty() {
-                self.hasten_report();
-            }
-        } else {
-            self.first = Some(open);
+        let is_unordered = self.kind == Rounds::Unordered;
+        let overtakes = if is_unordered { !tick.behind.is_empty() } else { !self.unapplied.is_empty() };
+        if is_unordered { &mut self.open } else { &mut self.unapplied }.push_back(open);
+        self.owes_report = is_unordered || self.maps_ahead;
+        if overtakes {
+            self.hasten_report();
         }
         Some(TickAction::Map(open.awaited, tick))
     }
 
     fn first_round(&mut self) -> Option<TickAction> {
-        let tick = self.first.filter(|tick| self.is_whole(tick))?;
+        let tick = *self.unapplied.front().filter(|tick| self.is_whole(tick))?;
+        self.unapplied.pop_front();
+        self.owes_report &= !self.unapplied.is_empty();
         let is_last = self.kind == Rounds::One;
         self.open.extend((!is_last).then(|| self.after(tick)));
-        (self.first, self.report) = (None, Some(Report { is_first: true, is_last, stats: None }));
+        self.report = Some(Report { is_first: true, is_last, ..Report::default() });
         Some(self.apply(tick))
     }
 
@@ -169,8 +172,10 @@ impl Ticker {
     }
 
     fn end_oldest(&mut self) -> Option<TickAction> {
-        let is_first = std::mem::take(&mut self.owes_report);
-        self.open.pop_front().map(|_| TickAction::Report(Report { is_first, is_last: true, stats: None }))
+        let is_first = self.kind == Rounds::Unordered && std::mem::take(&mut self.owes_report);
+        self.open
+            .pop_front()
+            .map(|_| TickAction::Report(Report { is_first, is_last: true, ..Report::default() }))
     }
 
     fn arrived(&self, tick: &OpenTick) -> usize {

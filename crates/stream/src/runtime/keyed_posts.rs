@@ -29,9 +29,9 @@ pub async fn serve_keyed_posts(
     while !waiting.is_empty() || inbox.recv_many(&mut waiting, MOST_AT_ONCE).await > 0 {
         let mut keys = HashSet::new();
         let distinct = waiting.iter().take_while(|post| keys.insert(&post.key.key)).count();
-        let (posts, own, state) =
-            (Vec::from_iter(waiting.drain(..distinct)), exchange.clone(), state.clone());
-        let looking = move || earlier_digests(&own, &state, &posts).map(|earlier| (posts, earlier));
+        let (posts, own) =
+            (Vec::from_iter(waiting.drain(..distinct)), (plan.clone(), exchange.clone(), state.clone()));
+        let looking = move || earlier_digests(&own, &posts).map(|earlier| (posts, earlier));
         let (posts, earlier) = tokio::task::spawn_blocking(looking).await??;
 
         let (mut offers, mut rooms) = (Vec::<Vec<Judged>>::new(), Vec::new());
@@ -52,12 +52,14 @@ pub async fn serve_keyed_posts(
 
 /// Blocks.
 fn earlier_digests(
-    exchange: &Exchange,
-    state: &KeyedState,
+    (plan, exchange, state): &(Arc<Plan>, Arc<Exchange>, Arc<KeyedState>),
     posts: &[KeyedPost],
 ) -> Result<Vec<Option<Vec<u8>>>> {
     let (mut ledgers, now) = (state.ledgers.as_ref().ok_or(EpochError::OVER)?.lock(), state.running());
-    write_admitted_keys(exchange, &mut ledgers, now)?;
+    // Under `atMostOnce` they wait for a barrier, or a salvage could keep a key whose post it has not counted as lost.
+    if plan.spec.delivery == Delivery::ExactlyOnce {
+        write_admitted_keys(exchange, &mut ledgers, now)?;
+    }
     let earlier = posts.iter().map(|KeyedPost { key, .. }| {
         let (claimed, name) = (exchange.claims.lock().digest(key), key.key.as_bytes());
         if claimed.is_some() { Ok(claimed) } else { Ok(ledgers.get(key.ledger, hash(name), name, now)?) }
@@ -65,11 +67,13 @@ fn earlier_digests(
     earlier.collect()
 }
 
-/// Must come before a snapshot. All of them belong to it, since the leader admits nothing between a barrier and that.
+/// Must come before a barrier's snapshot. All of them belong to it, since the leader admits nothing between the two.
+/// After a failure they are still to be written, so that no snapshot goes without them.
 pub fn write_admitted_keys(exchange: &Exchange, ledgers: &mut ShardGroup, now: i64) -> Result {
-    let keys = exchange.claims.lock().take_admitted();
+    let keys = exchange.claims.lock().admitted().to_vec();
     // Planted fault (stream, skip): an idempotency key is forgotten.
     keys.iter().try_for_each(|key| key.write(ledgers, hash, now))?;
+    exchange.claims.lock().mark_written(keys.len());
     Ok(())
 }
 

@@ -68,7 +68,10 @@ impl LocalSnapshot {
         });
         let (mut frozen, changes): (Vec<_>, Vec<_>) = frozen.collect::<Result<_>>()?;
         if let Some(mut ledgers) = state.ledgers.as_ref().map(|ledgers| ledgers.lock()) {
-            write_admitted_keys(&context.exchange, &mut ledgers, now)?;
+            // What is left of a failed epoch has no number, and a salvage adds its keys.
+            if barrier.number > 0 {
+                write_admitted_keys(&context.exchange, &mut ledgers, now)?;
+            }
             frozen.push(ledgers.freeze());
         }
         for (step, change) in changes.into_iter().flat_map(|changes| plan.stateful.iter().zip(changes)) {
