@@ -5,7 +5,7 @@
 //! uses only the stable ABI of CPython 3.10, so one file serves every image.
 
 #![no_std]
-#![expect(unsafe_code, reason = "in Python these loops take a quarter of a word count's time")]
+#![expect(unsafe_code, reason = "the same loop in Python takes three times as long")]
 
 mod abi;
 mod object;

@@ -23,7 +23,7 @@ pub enum Use {
     HttpBodies,
     /// Posts that are being checked and handed to the leader.
     Posts,
-    /// Posts that wait at the leader for a tick.
+    /// Posts that wait at the leader for a tick. As much again may wait briefly for its idempotency keys to be looked up.
     QueuedPosts,
     Reads,
 }
