@@ -87,7 +87,7 @@ def test_a_project_outside_the_workspace_builds_its_own_worker(local, tmp_path):
     project = tmp_path / "my-worker"
     cargo("new", "--vcs", "none", project, cwd=tmp_path)
     cargo("add", "--git", REPO.as_uri(), "slatemill-sdk", "slatemill-worker", cwd=project)
-    cargo("add", "serde", "--features", "derive", cwd=project)
+    cargo("add", "serde", "serde_json", "--features", "serde/derive", cwd=project)
     shutil.copytree(REPO / "examples/rust-job/src", project / "src", dirs_exist_ok=True)
     target = cargo("build", cwd=project)
 
