@@ -43,14 +43,8 @@ impl StateCopy {
             Mode::Plain => self.compare(case.mode, &log[..self.events], &[]),
             Mode::EventTime => {
                 let ledger = slates::<u64>(&self.open(), "ledger");
-                let passed =
-                    Vec::from_iter((0..=self.events).map(|applied| Expected::to(&log[..applied]).ledger));
-                let has_passed = |user| passed.iter().any(|then| then.get(user) == ledger.get(user));
-                // A slow call ends its group's release early, and a checkpoint then finds keys at different times.
-                let is_a_prefix = match log[..self.events].iter().any(|entry| entry.is_slow) {
-                    true => ledger.keys().all(has_passed),
-                    false => passed.contains(&ledger),
-                };
+                let is_a_prefix =
+                    (0..=self.events).any(|applied| Expected::to(&log[..applied]).ledger == ledger);
                 ensure!(is_a_prefix, "the ledger is {ledger:?}, which time order never gives");
             }
             Mode::AtMostOnce => drop(slates::<u64>(&self.open(), "ledger")),
