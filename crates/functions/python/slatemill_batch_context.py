@@ -131,13 +131,10 @@ class Context(BaseContext):
 
     def _flush_if_full(self) -> None:
         is_full = len(self._lines) >= PENDING_BYTES or len(self._others) >= PENDING_RECORDS
-        if is_full or self._is_large or self._is_closed:
-            self._flush()
-
-    def _flush(self) -> None:
         if self._is_closed:
             self._successor()
-        self._write_pending()
+        if is_full or self._is_large:
+            self._write_pending()
 
     def _write_pending(self) -> None:
         with self._lock:

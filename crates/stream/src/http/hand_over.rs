@@ -24,7 +24,8 @@ const EPOCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct PostKey {
     pub entry: LedgerEntry,
-    /// Whether an epoch has committed a checkpoint and ended, with no word of the post. It is offered again, but may count whatever the next one does.
+    /// Whether an epoch has committed a checkpoint and ended, with no word of the post. It is offered again, but may
+    /// count whatever the next one does.
     pub is_in_doubt: bool,
 }
 

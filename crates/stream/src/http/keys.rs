@@ -68,10 +68,7 @@ async fn inspect(
     let (step, exchange) =
         (server.step(&step)?.tables.slates, server.live_exchange().ok_or_else(not_running)?);
     let routes = &exchange.members.routes;
-    match exchange
-        .call(routes.groups[routes.group(hash(key.as_bytes()))].0, Call::Inspect(step, key, query))
-        .await
-    {
+    match exchange.call(routes.member(hash(key.as_bytes())), Call::Inspect(step, key, query)).await {
         RpcReply::Json(answer) => Ok(json_response(StatusCode::OK, answer)),
         _ => Err(not_running()),
     }

@@ -86,7 +86,7 @@ impl<'a> SlateReader<'a> {
     ) -> Result<(SlatePage<String>, Option<Reservation>), ReadError> {
         let owners = match (&self.source, query) {
             (SlateSource::Owners(exchange), SlateQuery::Key(key)) => {
-                vec![exchange.members.routes.groups[exchange.members.routes.group(hash(key.as_bytes()))].0]
+                vec![exchange.members.routes.member(hash(key.as_bytes()))]
             }
             (SlateSource::Owners(exchange), SlateQuery::Page { .. }) => exchange.members.all().collect(),
             (SlateSource::Checkpoint(_), _) => Vec::new(),

@@ -102,12 +102,12 @@ impl OpenTicks {
     /// Takes a member's report. Gives the ticks if they are over now.
     pub fn note(&mut self, member: usize, report: Report, now: Duration) -> Option<EndedTick> {
         let own = self.members.get_mut(member)?;
+        let has_mapped = report.is_first || report.unapplied > 0;
         own.firsts += u64::from(report.is_first);
-        own.others += u64::from(report.is_last || !(report.is_first || report.unapplied > 0));
+        own.others += u64::from(report.is_last || !has_mapped);
         own.mapped = own.mapped.max(own.firsts + report.unapplied);
         (own.ended, own.late_since) = (own.ended + u64::from(report.is_last), None);
         if let Some(stats) = report.stats {
-            let has_mapped = report.is_first || report.unapplied > 0;
             own.sent = if has_mapped { own.sent + stats.sent } else { own.sent.max(stats.sent) };
             (own.dirty, own.pending) = (stats.dirty, stats.pending);
             own.columns.extend(stats.columns);

@@ -40,7 +40,7 @@ pub async fn serve_keyed_posts(
             let Some(judged) = judge(&exchange, (post, key, caller), earlier) else { continue };
             let joins =
                 |(post, ..): &Judged| post.source == judged.0.source && may_join(&plan, &exchange, post);
-            match offers.iter_mut().find(|offer| joins(&judged) && joins(&offer[0])) {
+            match joins(&judged).then(|| offers.iter_mut().find(|offer| joins(&offer[0]))).flatten() {
                 Some(offer) => offer.push(judged),
                 None => offers.push(vec![judged]),
             }
